@@ -1,0 +1,1 @@
+"""What every layer needs: errors, seeds, typed settings, safe files and pictures."""

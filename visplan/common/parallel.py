@@ -1,0 +1,58 @@
+"""Work shared among processes, with results in order and memory bounded."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+_CHUNK = 8
+
+
+def usable_cores() -> int:
+    """Under Slurm, the cores of the job rather than those of the node."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+@contextmanager
+def process_mapper(workers: int) -> Iterator[Mapper]:
+    """A lazy `map`, which unlike an executor's own can take an endless input."""
+    if workers == 1:
+        yield map
+        return
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(workers, initializer=ignore_ctrl_c) as pool:
+
+        def lazy_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+            pending: deque[Future[list[Any]]] = deque()
+            try:
+                for chunk in batched(items, _CHUNK):
+                    pending.append(pool.submit(_apply, function, chunk))
+                    if len(pending) > 2 * workers:
+                        yield from pending.popleft().result()
+                while pending:
+                    yield from pending.popleft().result()
+            finally:
+                for future in pending:
+                    future.cancel()
+
+        yield lazy_map
+
+
+def _apply(function: Callable[[Any], Any], chunk: list[Any]) -> list[Any]:
+    return [function(item) for item in chunk]
