@@ -1,0 +1,1 @@
+"""Mazes of four shapes: generate, draw, read a drawing, verify."""

@@ -1,0 +1,100 @@
+"""Carvers open borders until the cells form a tree, so any two are joined by exactly one path."""
+
+import heapq
+from collections.abc import Callable, Iterable
+
+from visplan.common.seeds import Draws
+from visplan.puzzles.maze.grid import Grid
+
+
+def backtracking(grid: Grid, draws: Draws) -> list[int]:
+    """Depth-first search: long, winding corridors."""
+    neighbours, choice = grid.neighbours, draws.choice
+    trail = [draws.below(grid.cell_count)]
+    seen = set(trail)
+    passages = []
+    while trail:
+        if fresh := [step for step in neighbours[trail[-1]] if step[0] not in seen]:
+            cell, border = choice(fresh)
+            seen.add(cell)
+            trail.append(cell)
+            passages.append(border)
+        else:
+            trail.pop()
+    return passages
+
+
+def prim(grid: Grid, draws: Draws) -> list[int]:
+    """Prim's algorithm with a random cost on each cell: many short dead ends.
+
+    Costs on borders would give the same mazes as Kruskal's algorithm.
+    """
+    costs = [draws.uniform() for _ in range(grid.cell_count)]
+    first = draws.below(grid.cell_count)
+    active, seen = [(costs[first], first)], {first}
+    passages = []
+    while active:
+        _, cheapest = active[0]
+        if fresh := [(costs[c], c, b) for c, b in grid.neighbours[cheapest] if c not in seen]:
+            cost, cell, border = min(fresh)
+            seen.add(cell)
+            heapq.heappush(active, (cost, cell))
+            passages.append(border)
+        else:
+            heapq.heappop(active)
+    return passages
+
+
+def wilson(grid: Grid, draws: Draws) -> list[int]:
+    """Loop-erased random walks: every layout is equally likely."""
+    joined = {draws.below(grid.cell_count)}
+    passages = []
+    for origin in range(grid.cell_count):
+        # Keeping only the last exit from each cell erases the loops.
+        exits = {}
+        cell = origin
+        while cell not in joined:
+            exits[cell] = draws.choice(grid.neighbours[cell])
+            cell = exits[cell][0]
+        cell = origin
+        while cell not in joined:
+            joined.add(cell)
+            cell, border = exits[cell]
+            passages.append(border)
+    return passages
+
+
+def kruskal(grid: Grid, draws: Draws) -> list[int]:
+    """Borders in random order, each opened unless it would close a loop."""
+    return without_loops(grid, draws.permutation(len(grid.links)))
+
+
+def without_loops(grid: Grid, borders: Iterable[int]) -> list[int]:
+    """The borders, less each one that closes a loop with those before it."""
+    parents = list(range(grid.cell_count))
+
+    def root(cell: int) -> int:
+        while parents[cell] != cell:
+            parents[cell] = parents[parents[cell]]
+            cell = parents[cell]
+        return cell
+
+    kept = []
+    for border in borders:
+        a, b = map(root, grid.links[border])
+        if a != b:
+            parents[a] = b
+            kept.append(border)
+    return kept
+
+
+def is_tree(grid: Grid, passages: list[int] | tuple[int, ...]) -> bool:
+    return len(passages) == len(without_loops(grid, passages)) == grid.cell_count - 1
+
+
+CARVERS: dict[str, Callable[[Grid, Draws], list[int]]] = {
+    "backtracking": backtracking,
+    "prim": prim,
+    "wilson": wilson,
+    "kruskal": kruskal,
+}

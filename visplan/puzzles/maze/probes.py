@@ -1,0 +1,39 @@
+"""Rows of pixels along and beside each border, where walls and crossings are looked for."""
+
+import numpy as np
+from cachetools import cached
+from numpy.typing import NDArray
+
+from visplan.puzzles.maze.grid import Floats, Grid
+from visplan.puzzles.maze.puzzle import Frame
+from visplan.puzzles.maze.raster import array_cache
+
+ALONG = 21
+ACROSS = np.array(
+    [-0.13, -0.055, 0, 0.055, 0.13]
+)  # cells from the border; the outer two clear a wall
+ON_BORDER = len(ACROSS) // 2
+
+_INSET = 0.15  # other walls, and lines that round a wall's tip, come this near to a border's ends
+
+
+@cached(array_cache())
+def border_probes(grid: Grid, frame: Frame) -> NDArray[np.int32]:
+    """Indices into the flattened picture, shaped (border, ALONG, ACROSS)."""
+    pixels = np.floor(frame.to_pixels(_probe_points(grid))).astype(np.int32)
+    x, y = pixels[..., 0].clip(0, frame.width - 1), pixels[..., 1].clip(0, frame.height - 1)
+    return (y * frame.width + x).astype(np.int32)
+
+
+@cached(array_cache())
+def _probe_points(grid: Grid) -> Floats:
+    points = np.empty((len(grid.borders), ALONG, 2))
+    for border, line in enumerate(grid.border_lines):
+        travelled = np.append(0, np.hypot(*np.diff(line, axis=0).T).cumsum())
+        stops = np.linspace(_INSET, travelled[-1] - _INSET, ALONG)
+        for axis in range(2):
+            points[border, :, axis] = np.interp(stops, travelled, line[:, axis])
+    tangents = np.gradient(points, axis=1)
+    normals = tangents[..., ::-1] * (1, -1) / np.linalg.norm(tangents, axis=-1, keepdims=True)
+    probes: Floats = points[:, :, None] + normals[:, :, None] * ACROSS[:, None]
+    return probes

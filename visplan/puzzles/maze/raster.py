@@ -1,0 +1,98 @@
+"""Anti-aliased lines and cell areas of a grid as pixels, worked out once for each frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache, cached
+from numpy.typing import NDArray
+
+from visplan.puzzles.maze.grid import Cells, Floats, Grid
+from visplan.puzzles.maze.puzzle import Frame
+
+FULL = 127  # the coverage of a pixel that a line hides wholly
+
+_CACHE_BYTES = 128 * 2**20
+_CHUNK_PIXELS = 2**19
+
+
+@dataclass(frozen=True)
+class Strokes:
+    """Every pixel that any of some lines touches, so that drawing a few is one scatter."""
+
+    frame: Frame
+    pixels: NDArray[np.int32]
+    coverage: NDArray[np.uint8]
+    lengths: NDArray[np.intp]  # how many entries each line has
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + self.coverage.nbytes
+
+    def draw(self, chosen: NDArray[np.bool_]) -> NDArray[np.uint8]:
+        """The coverage, from 0 to FULL, of the lines that are `chosen`."""
+        keep = np.repeat(chosen, self.lengths)
+        plane = np.zeros(self.frame.height * self.frame.width, dtype=np.uint8)
+        np.maximum.at(plane, self.pixels[keep], self.coverage[keep])
+        return plane.reshape(self.frame.height, self.frame.width)
+
+
+def distance_to_segment(x: Floats, y: Floats, dx: Floats | float, dy: Floats | float) -> Floats:
+    """From (x, y) to the segment that runs from the origin to (dx, dy)."""
+    along = np.clip((x * dx + y * dy) / (dx * dx + dy * dy), 0, 1)
+    distance: Floats = np.sqrt((x - along * dx) ** 2 + (y - along * dy) ** 2)
+    return distance
+
+
+def edge_coverage(distance: Floats, radius: float) -> Floats:
+    """The share of a pixel within `radius` of a line, given its centre's distance."""
+    return np.clip(radius + 0.5 - distance, 0, 1)
+
+
+def _rasterise(lines: Sequence[Floats], frame: Frame, width: float) -> Strokes:
+    starts = frame.to_pixels(np.concatenate([line[:-1] for line in lines]))
+    stops = frame.to_pixels(np.concatenate([line[1:] for line in lines]))
+    owners = np.repeat(np.arange(len(lines)), [len(line) - 1 for line in lines])
+    radius = width * frame.cell_px / 2
+    corners = np.floor(np.minimum(starts, stops) - radius - 1).astype(np.intp)
+    window = np.arange(int(np.abs(stops - starts).max() + 2 * radius) + 4)
+    pixels, coverages, lengths = [], [], np.zeros(len(lines), dtype=np.intp)
+    step = max(1, _CHUNK_PIXELS // len(window) ** 2)
+    for first in range(0, len(starts), step):
+        part = slice(first, first + step)
+        left, top = corners[part].T[:, :, None, None]
+        x0, y0 = starts[part].T[:, :, None, None]
+        dx, dy = (stops - starts)[part].T[:, :, None, None]
+        x, y = left + window, top + window[:, None]
+        distance = distance_to_segment(x + 0.5 - x0, y + 0.5 - y0, dx, dy)
+        # The nudge keeps exact halves from rounding differently on different processors.
+        coverage = (edge_coverage(distance, radius) * FULL + 0.501).astype(np.uint8)
+        keep = (coverage > 0) & (x >= 0) & (x < frame.width) & (y >= 0) & (y < frame.height)
+        pixels.append((y * frame.width + x)[keep].astype(np.int32))
+        coverages.append(coverage[keep])
+        np.add.at(lengths, owners[part], keep.sum(axis=(1, 2)))
+    return Strokes(frame, np.concatenate(pixels), np.concatenate(coverages), lengths)
+
+
+def array_cache() -> LRUCache[Any, Any]:
+    # The cap lets an entry too large for the cache stay as its only one.
+    return LRUCache(_CACHE_BYTES, getsizeof=lambda value: min(value.nbytes, _CACHE_BYTES))
+
+
+@cached(array_cache())
+def border_strokes(grid: Grid, frame: Frame, width: float) -> Strokes:
+    return _rasterise(grid.border_lines, frame, width)
+
+
+@cached(array_cache())
+def route_strokes(grid: Grid, frame: Frame, width: float) -> Strokes:
+    return _rasterise(grid.route_lines, frame, width)
+
+
+@cached(array_cache())
+def cell_map(grid: Grid, frame: Frame) -> Cells:
+    """The cell under each pixel."""
+    x = (np.arange(frame.width) + 0.5 - frame.left) / frame.cell_px
+    y = (np.arange(frame.height) + 0.5 - frame.top) / frame.cell_px
+    return grid.locate(x[None, :], y[:, None])

@@ -1,0 +1,19 @@
+"""The frozen rules that deal puzzles to train (80%), validation (10%) and test (10%)."""
+
+from typing import Literal, get_args
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+
+_BY_HASH: tuple[Split, ...] = ("test", "validation", *("train",) * 8)
+# Where puzzles are few, the held-out splits need a larger share to hold any.
+_BY_RANK: tuple[Split, ...] = ("test", "train", "validation", "train", "train")
+
+
+def split_by_hash(hex_digest: str) -> Split:
+    return _BY_HASH[int(hex_digest, 16) % len(_BY_HASH)]
+
+
+def split_by_rank(rank: int) -> Split:
+    """For a place in a fixed list of all puzzles: any three or more fill every split."""
+    return _BY_RANK[rank % len(_BY_RANK)]
