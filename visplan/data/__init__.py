@@ -1,0 +1,6 @@
+"""Puzzles as data: streams, parquet folders, AMAZE files and named benchmarks."""
+
+from visplan.data.sources import open_data
+from visplan.data.streams import stream
+
+__all__ = ["open_data", "stream"]

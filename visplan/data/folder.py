@@ -1,0 +1,98 @@
+"""Writing a dataset folder: one subfolder of parquet files a split, and a card."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from visplan import __version__
+from visplan.common.console import notice, progress_bar, warn
+from visplan.common.errors import UserError, check_format
+from visplan.common.files import atomic_folder, claimed, read_json, write_json
+from visplan.common.parallel import Mapper, batched, process_mapper
+from visplan.common.seeds import digest
+from visplan.common.settings import differences
+from visplan.data.card import DESCRIPTION, is_our_card, write_card
+from visplan.data.columns import FORMAT, arrow_schema, to_row
+from visplan.data.generated import distinct_puzzles, shortfall
+from visplan.puzzles.registry import task_named
+from visplan.puzzles.splits import SPLITS, Split
+from visplan.puzzles.task import PuzzleSettings
+
+_ROWS_IN_A_GROUP = 32  # small, because a shuffled reader loads a whole group for each row
+_GROUPS_IN_A_FILE = 256
+
+
+def write_split(
+    settings: PuzzleSettings, split: Split, out: Path, workers: int = 1, overwrite: bool = False
+) -> int:
+    """Adds a split to the folder and returns its number of rows, which no `workers` changes."""
+    wanted = settings.model_dump(mode="json")
+    _refuse_foreign_folder(out)
+    with claimed(out):
+        if (out / split).exists() and not overwrite:
+            stored = read_json(out / split / DESCRIPTION)
+            check_format(stored.get("format"), FORMAT, str(out / split))
+            if changes := differences(stored["settings"], wanted):
+                raise UserError(
+                    f"{out} already has a {split} split with other settings ({'; '.join(changes)})."
+                    " Choose another --out, or replace the split with --overwrite."
+                )
+            notice(f"{out} already has this {split} split.")
+            counts = stored["rows"]
+        else:
+            counts = Counter()
+            with atomic_folder(out / split) as folder, process_mapper(workers) as mapper:
+                # `datasets` caches by file name, so other settings must give other names.
+                stamp = digest(str(wanted), FORMAT)[:8]
+                _write_files(_rows(settings, split, mapper, counts), folder, f"{split}-{stamp}")
+                description = {"format": FORMAT, "visplan": __version__, "settings": wanted}
+                write_json(folder / DESCRIPTION, {**description, "rows": counts})
+        write_card(out)
+    return sum(counts.values())
+
+
+def _refuse_foreign_folder(out: Path) -> None:
+    for path in out.glob("[!.]*"):
+        is_split = path.name in SPLITS and (path / DESCRIPTION).is_file()
+        if (path.name in SPLITS and not is_split) or (
+            path.name == "README.md" and not is_our_card(path)
+        ):
+            raise UserError(f"{path} was not written by visplan. Choose another --out.")
+
+
+def _rows(
+    settings: PuzzleSettings, split: Split, mapper: Mapper, counts: Counter[str]
+) -> Iterator[dict[str, Any]]:
+    assert settings.count is not None
+    combinations = settings.combinations()
+    with progress_bar() as bar:
+        job = bar.add_task(f"Generating {split}", total=settings.count * len(combinations))
+        for combination in combinations:
+            puzzles = (text for _, text in distinct_puzzles(settings, combination, split, mapper))
+            for row in mapper(partial(_row, settings.task), puzzles):
+                counts[str(combination)] += 1
+                bar.advance(job)
+                yield row
+            if (found := counts[str(combination)]) < settings.count:
+                warn(shortfall(combination, split, found, settings.count))
+        bar.update(job, total=counts.total())
+
+
+def _row(task: str, puzzle_json: str) -> dict[str, Any]:
+    return to_row(task_named(task).example(puzzle_json))
+
+
+def _write_files(rows: Iterator[dict[str, Any]], folder: Path, stem: str) -> None:
+    schema = arrow_schema()
+    groups = batched(rows, _ROWS_IN_A_GROUP)
+    for number, first in zip(count(), groups):
+        path = folder / f"{stem}-{number:05}.parquet"
+        with pq.ParquetWriter(path, schema, write_statistics=False) as writer:
+            for group in chain([first], islice(groups, _GROUPS_IN_A_FILE - 1)):
+                writer.write_table(pa.Table.from_pylist(group, schema))

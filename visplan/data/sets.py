@@ -1,0 +1,91 @@
+"""A fixed list of examples, wherever they come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from visplan.common.seeds import digest
+from visplan.puzzles.task import Example
+
+
+class Entry(NamedTuple):
+    """What is known of an example without decoding its pictures."""
+
+    id: str
+    task: str
+    question: str
+    shape: str
+    size: int
+
+
+class PuzzleSet(ABC):
+    """Examples are made or read one at a time, so a set of any size stays small in memory."""
+
+    entries: list[Entry]
+    name: str
+    rendering: Any = None  # how the pictures were drawn, as JSON, for manifests
+    equal_cells: bool = False  # whether each shape × size counts equally, as in a benchmark
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Example: ...
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[index] for index in range(len(self)))
+
+    @abstractmethod
+    def puzzle_keys(self) -> list[str]: ...
+
+    @cached_property
+    def index_of(self) -> dict[str, int]:
+        return {entry.id: index for index, entry in enumerate(self.entries)}
+
+    def fingerprint(self) -> str:
+        return digest(*sorted(self.index_of))
+
+
+class JoinedSet(PuzzleSet):
+    """Several sets in a row. An example that is in two of them appears once."""
+
+    def __init__(self, parts: Sequence[PuzzleSet], name: str) -> None:
+        places: dict[str, tuple[int, int]] = {}
+        for number, part in enumerate(parts):
+            for index, entry in enumerate(part.entries):
+                places.setdefault(entry.id, (number, index))
+        self._parts, self._places = parts, list(places.values())
+        self.entries = [parts[number].entries[index] for number, index in self._places]
+        self.name = name
+        self.equal_cells = all(part.equal_cells for part in parts)
+        renderings = [part.rendering for part in parts]
+        self.rendering = renderings[0] if len(set(map(str, renderings))) == 1 else renderings
+
+    def __getitem__(self, index: int) -> Example:
+        number, place = self._places[index]
+        return self._parts[number][place]
+
+    def puzzle_keys(self) -> list[str]:
+        keys = [part.puzzle_keys() for part in self._parts]
+        return [keys[number][index] for number, index in self._places]
+
+    def fingerprint(self) -> str:
+        return digest(*sorted(part.fingerprint() for part in self._parts))
+
+
+class Subset(PuzzleSet):
+    def __init__(self, whole: PuzzleSet, indices: Sequence[int]) -> None:
+        self._whole, self._indices = whole, indices
+        self.entries = [whole.entries[index] for index in indices]
+        self.name, self.rendering = whole.name, whole.rendering
+
+    def __getitem__(self, index: int) -> Example:
+        return self._whole[self._indices[index]]
+
+    def puzzle_keys(self) -> list[str]:
+        keys = self._whole.puzzle_keys()
+        return [keys[index] for index in self._indices]
+
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint(), self._whole.fingerprint())
