@@ -1,0 +1,1 @@
+"""Models see pixels and a prompt, and nothing else. Nothing here knows a task."""

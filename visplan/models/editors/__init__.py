@@ -1,0 +1,1 @@
+"""Image editors, which draw the answer onto the puzzle."""

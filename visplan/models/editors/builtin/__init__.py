@@ -1,0 +1,1 @@
+"""The built-in editor: small enough to train from scratch on a CPU."""

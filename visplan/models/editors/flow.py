@@ -1,0 +1,32 @@
+"""Flow matching: x_t = (1 − t)·picture + t·noise, so t = 1 is pure noise."""
+
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat
+
+from visplan.common.settings import Settings
+
+
+class FlowObjective(Settings):
+    """At low noise the answer shows through the input, and nothing is learnt about solving."""
+
+    time: Literal["logit-normal", "uniform"] = "logit-normal"
+    time_mean: float = 3.5
+    time_std: NonNegativeFloat = 1.5
+
+    def draw_time(self, generator: torch.Generator) -> float:
+        if self.time == "uniform":
+            return torch.rand((), generator=generator).item()
+        logit = self.time_mean + self.time_std * torch.randn((), generator=generator)
+        return logit.sigmoid().item()
+
+
+def shifted(time: float, shift: float) -> float:
+    """A shift above 1 moves times towards noise."""
+    return shift * time / (1 + (shift - 1) * time)
+
+
+def sampling_times(steps: int, shift: float) -> list[float]:
+    """`steps + 1` times, from 1 down to 0."""
+    return [shifted(1 - step / steps, shift) for step in range(steps + 1)]

@@ -1,0 +1,15 @@
+"""Settings that every family shares. A config is checked against them before torch loads."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from visplan.common.settings import Settings, Several
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class LoraSettings(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveFloat | None = None  # by default, the rank
+    targets: Several[str] | None = None  # by default, the family's
