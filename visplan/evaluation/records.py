@@ -1,0 +1,38 @@
+"""A record is one attempt at one puzzle, and the only kind of result."""
+
+from typing import Any
+
+from visplan.models.interface import Answer
+from visplan.puzzles.registry import task_named, verify
+from visplan.puzzles.task import Example, Verdict
+
+Record = dict[str, Any]
+
+_LONGEST_DETAIL = 500
+
+
+def judged(example: Example, attempt: int, answer: Answer) -> Record:
+    return record_of(example, attempt, verify(example, answer))
+
+
+def failed_to_run(example: Example, attempt: int, reason: str, detail: str) -> Record:
+    record = record_of(example, attempt, Verdict("error", reason, {}))
+    return record | {"detail": detail[:_LONGEST_DETAIL]}
+
+
+def record_of(example: Example, attempt: int, verdict: Verdict) -> Record:
+    return {
+        "id": example.id,
+        "key": example.key,
+        "task": example.task,
+        "question": example.question,
+        "shape": example.shape,
+        "size": example.size,
+        "attempt": attempt,
+        "solved": verdict.solved,
+        "failure": verdict.failure,
+        "reason": verdict.reason,
+        "where": verdict.where,
+        **dict.fromkeys(task_named(example.task).metrics),
+        **verdict.metrics,
+    }
