@@ -1,0 +1,5 @@
+"""The `visplan` command."""
+
+from visplan.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,33 @@
+"""Parses the command line, and turns a user's mistake into one message and status 2."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from visplan import __version__
+from visplan.cli import commands
+from visplan.common.errors import UserError
+
+app = App(
+    name="visplan",
+    help="Teach image editors to solve visual puzzles, and measure whether they can.",
+    help_format="plaintext",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+app.command(commands.generate, sort_key=0)
+app.command(commands.train, sort_key=1)
+app.command(commands.evaluate, name="eval", sort_key=2)
+app.command(commands.score, sort_key=3)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (UserError, CycloptsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,95 @@
+"""A training config, typed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from visplan.common.settings import Settings
+from visplan.evaluation.attempts import EvalSettings
+from visplan.models.settings import LoraSettings, Precision
+from visplan.training.config_files import find_config, read_config
+from visplan.training.parts import DataSettings
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+# The family's own settings class checks these once the family is known.
+Section = Annotated[
+    dict[str, Any], BeforeValidator(lambda it: it or {}), Field(default_factory=dict)
+]
+
+
+class ModelSettings(Settings):
+    base: str | None = None
+    family: str | None = None
+    architecture: Section
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.base is None) == (self.family is None) or (self.base and self.architecture):
+            raise ValueError(
+                "give either `base`, a model to start from, or `family` and its `architecture`, "
+                "for random weights."
+            )
+        return self
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt
+    checkpoint_every: PositiveInt = 500
+    keep_checkpoints: PositiveInt = 2
+    batch_size: PositiveInt = 8  # over all processes and accumulation steps
+    accumulation: PositiveInt = 1
+    precision: Precision = "auto"
+    workers: NonNegativeInt = 0
+
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    lr: PositiveFloat = 1e-4
+    muon_lr: PositiveFloat = 0.02
+    betas: tuple[Share, Share] = (0.9, 0.99)
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = 1.0
+    ema: Share | None = None
+
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule_steps: PositiveInt | None = None  # by default, `steps` when the run first starts
+    warmup_steps: NonNegativeInt = 0
+    hold: Share = 0.0  # the share of the schedule before the decay starts
+    final_lr_share: Share = 0.02
+
+
+class ValidationSettings(Settings):
+    every: PositiveInt = 500
+    patience: PositiveInt | None = None
+
+
+class RunConfig(Settings):
+    out: Path
+    seed: int = 0
+    model: ModelSettings
+    lora: LoraSettings | None = None
+    objective: Section
+    sampler: Section
+    data: DataSettings
+    train: TrainSettings
+    validation: ValidationSettings = ValidationSettings()
+    eval: EvalSettings = EvalSettings()
+
+    @model_validator(mode="after")
+    def _can_stop_early(self) -> Self:
+        if self.validation.patience and not self.data.validation:
+            raise ValueError("validation.patience needs puzzles in data.validation.")
+        return self
+
+
+def load_config(name: str, overrides: Sequence[str] = ()) -> RunConfig:
+    config = RunConfig.parse(read_config(find_config(name), overrides), name)
+    return config.model_copy(update={"out": config.out.expanduser()})

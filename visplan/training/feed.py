@@ -1,0 +1,91 @@
+"""Which puzzle each sample index is, so that no count of processes or resumes can change it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from visplan.common.errors import UserError
+from visplan.common.seeds import Draws, derive_seed, digest
+from visplan.common.team import Team
+from visplan.data.generated import EndlessStream
+from visplan.data.sets import PuzzleSet
+from visplan.models.interface import Request
+from visplan.models.model import Preparer, Sample
+from visplan.models.passport import Trained
+from visplan.puzzles.task import Example
+from visplan.training.parts import DataSettings, open_parts, without
+
+_MOST_REDRAWS = 1000
+
+
+class RunData:
+    """No test puzzle is validated on, and no test or validation puzzle is trained on."""
+
+    def __init__(self, settings: DataSettings, seed: int) -> None:
+        self.seed = seed
+        self.test = open_parts(settings.test, "test")
+        self._held_out = frozenset(self.test.puzzle_keys() if self.test else ())
+        self.validation = open_parts(settings.validation, "validation")
+        if self.validation:
+            self.validation = without(self.validation, self._held_out, "validation")
+            self._held_out |= set(self.validation.puzzle_keys())
+        self._train: PuzzleSet | EndlessStream
+        if settings.endless_parts:
+            self._train = EndlessStream(settings.endless_parts, "train", seed)
+        else:
+            stored = open_parts(settings.train, "train")
+            assert stored is not None
+            self._train = without(stored, self._held_out, "train") if self._held_out else stored
+
+    def training_example(self, index: int) -> Example:
+        if isinstance(self._train, PuzzleSet):
+            epoch, place = divmod(index, len(self._train))
+            return self._train[_order(self.seed, epoch, len(self._train))[place]]
+        for redraw in range(_MOST_REDRAWS):
+            if (example := self._train[index + (redraw << 64)]).key not in self._held_out:
+                return example
+        raise UserError("Every puzzle of data.train is also held out. Use different puzzles.")
+
+    def trained_on(self) -> list[Trained]:
+        if isinstance(self._train, PuzzleSet):
+            cells = [(e.task, e.question, e.shape, e.size) for e in self._train.entries]
+        else:
+            cells = [(p.task, p.question, c.shape, c.size) for p, c in self._train.choices]
+        return [
+            Trained(task=task, question=question, shape=shape, size=size)
+            for task, question, shape, size in dict.fromkeys(cells)
+        ]
+
+    def fingerprint(self) -> str:
+        """Of what the config does not pin down: the contents of stored puzzles."""
+        sets = [it for it in (self._train, self.validation) if isinstance(it, PuzzleSet)]
+        return digest(*(puzzles.fingerprint() for puzzles in sets))
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, length: int) -> list[int]:
+    return Draws("order", seed, epoch).permutation(length)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A dataset whose item `step` is this process's share of that step's batch."""
+
+    data: RunData
+    prepare: Preparer
+    batch_size: int
+    team: Team
+
+    def __getitem__(self, step: int) -> list[Sample] | UserError:
+        indices = list(range(step * self.batch_size, (step + 1) * self.batch_size))
+        try:
+            return [self._sample(index) for index in self.team.share(indices)]
+        except UserError as error:
+            # If it were raised here, a loader process would wrap it in a traceback.
+            return error
+
+    def _sample(self, index: int) -> Sample:
+        example = self.data.training_example(index)
+        if example.target_image is None:
+            raise UserError(f"{example.id} has no drawn answer for an editor to learn from.")
+        seed = derive_seed("sample", self.data.seed, index)
+        return self.prepare(Request(example.image, example.prompt, seed), example.target_image)

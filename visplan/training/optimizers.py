@@ -1,0 +1,89 @@
+"""AdamW or Muon, and the learning rate at each step."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from visplan.models.model import Model
+from visplan.training.config import TrainSettings
+
+_MOMENTUM = 0.9
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 5
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """Groups marked `muon` take orthogonalised steps.
+
+    torch's own Muon takes no convolutions, and computes in bf16 even where that is emulated.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"] if group.get("muon") else ():
+                if parameter.grad is not None:
+                    self._muon_step(parameter, parameter.grad, group["lr"], group["weight_decay"])
+                    parameter.grad = None  # which hides it from AdamW
+        super().step()
+
+    def _muon_step(self, parameter: Tensor, grad: Tensor, lr: float, weight_decay: float) -> None:
+        state = self.state[parameter]
+        if not state:
+            # AdamW looks for a `step` in every state that it loads.
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
+        state["momentum"].lerp_(grad, 1 - _MOMENTUM)
+        matrix = grad.lerp(state["momentum"], _MOMENTUM).flatten(1)
+        scale = math.sqrt(max(1, matrix.shape[0] / matrix.shape[1]))
+        parameter.mul_(1 - lr * weight_decay)
+        parameter.sub_(orthogonalised(matrix).reshape_as(parameter), alpha=lr * scale)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = _NEWTON_SCHULZ
+    result: Tensor = matrix / (matrix.norm() + 1e-12)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = result @ result.T
+        result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
+    return result
+
+
+def build_optimizer(model: Model, settings: TrainSettings) -> torch.optim.Optimizer:
+    """Only hidden matrices decay. Each group keeps its highest rate in `peak_lr`."""
+    trainable, muon = model.trainable(), settings.optimizer == "muon"
+    hidden = {name for name, value in trainable.items() if model.is_hidden_matrix(name, value)}
+    groups = [
+        {
+            "params": [value for name, value in trainable.items() if name in hidden],
+            "peak_lr": settings.muon_lr if muon else settings.lr,
+            "weight_decay": settings.weight_decay,
+            "muon": muon,
+        },
+        {
+            "params": [value for name, value in trainable.items() if name not in hidden],
+            "peak_lr": settings.lr,
+            "weight_decay": 0.0,
+        },
+    ]
+    kind = MuonWithAdamW if muon else torch.optim.AdamW
+    return kind([group for group in groups if group["params"]], betas=settings.betas)
+
+
+def lr_share(settings: TrainSettings, step: int) -> float:
+    """The share of the peak rate for `step`, counted from 0. Past the horizon it stays level."""
+    assert settings.schedule_steps is not None
+    warm = min(1.0, (step + 1) / max(1, settings.warmup_steps))
+    decay_start = max(settings.warmup_steps, settings.hold * settings.schedule_steps)
+    progress = (step - decay_start) / max(1, settings.schedule_steps - decay_start)
+    progress = min(1.0, max(0.0, progress))
+    left = {
+        "constant": 1.0,
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+    }[settings.schedule]
+    return warm * (settings.final_lr_share + (1 - settings.final_lr_share) * left)

@@ -1,0 +1,130 @@
+"""A whole run: start or resume it, train, save the model, and evaluate what was saved."""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from visplan.common import files
+from visplan.common.console import notice, warn
+from visplan.common.errors import UserError
+from visplan.common.team import Team
+from visplan.evaluation.attempts import evaluate
+from visplan.evaluation.contestants import open_contestant
+from visplan.models.devices import best_device, choose_precision
+from visplan.models.model import Model
+from visplan.models.passport import Passport
+from visplan.reports.page import present
+from visplan.training.building import build_model, resolved
+from visplan.training.config import RunConfig
+from visplan.training.feed import RunData
+from visplan.training.learner import Learner
+from visplan.training.loop import Loop
+from visplan.training.run_folder import RunFolder
+
+
+def train(config: RunConfig) -> None:
+    team, folder = Team.launched(), RunFolder(config.out)
+    if config.train.batch_size < team.size * config.train.accumulation:
+        raise UserError(
+            f"train.batch_size ({config.train.batch_size}) is the whole batch, so it must be at "
+            f"least processes × train.accumulation ({team.size} × {config.train.accumulation})."
+        )
+    data = RunData(config.data, config.seed)
+    with files.claimed(folder.path) if team.leads else nullcontext():
+        if team.leads:
+            folder.refuse_foreign_files()
+            folder.mark()
+        _fit(config, data, folder, team)
+        team.wait()
+        if data.test:
+            evaluate(
+                open_contestant(str(folder.final), {}),
+                data.test,
+                folder.eval,
+                config.eval,
+                team=team,
+            )
+            if team.leads:
+                present(folder.eval, data.test)
+
+
+def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> None:
+    stored = team.from_leader(folder.started_with() if team.leads else None)
+    model, base = build_model(config, folder, team, resuming=stored is not None)
+    config = resolved(config, model, stored)
+    inputs = {"stored_puzzles": data.fingerprint(), "base_weights": base and base.digest}
+    if stored:
+        folder.check_resumable(stored, config, inputs)
+    accelerator = _accelerator(config)
+    learner = Learner(model, config.train, config.seed, accelerator)
+    finished_at = folder.finished_at()
+    loop = Loop(config, learner, data, team)
+    reached = max(loop.progress.step, finished_at or 0)
+    if reached > config.train.steps:
+        raise UserError(
+            f"{folder.path} is already at step {reached}, past train.steps ({config.train.steps}). "
+            "Raise train.steps, or choose another `out`."
+        )
+    if finished_at and (finished_at == config.train.steps or not loop.has_steps_left):
+        if team.leads:
+            notice(f"{folder.path} finished training at step {finished_at}.")
+        return
+    if team.leads:
+        folder.record(config, inputs, _setting(accelerator))
+        _announce(config, model, loop.progress.step, accelerator)
+        if finished_at:
+            folder.set_result_aside(finished_at)
+    loop.run()
+    weights_step = loop.adopt_best_weights()
+    if team.leads:
+        trained_on = [*(base.passport.trained_on if base else ()), *data.trained_on()]
+        passport = Passport(
+            base=base.as_base_of(folder.final) if base and config.lora else None,
+            sampler=config.sampler,
+            trained_on=tuple(dict.fromkeys(trained_on)),
+            weights_step=weights_step,
+            last_step=loop.progress.step,
+        )
+        with files.atomic_folder(folder.final) as final:
+            (model.save_adapter if config.lora else model.save)(final)
+            passport.write(final)
+        notice(f"Saved the weights of step {weights_step} in {folder.final}.")
+
+
+def _accelerator(config: RunConfig) -> Accelerator:
+    asked: Any = config.train.precision
+    if asked == "auto" and os.environ.get("ACCELERATE_MIXED_PRECISION") in ("bf16", "fp16"):
+        asked = os.environ["ACCELERATE_MIXED_PRECISION"]
+    precision = choose_precision(asked, best_device())
+    # Numbers near zero slow a CPU down severalfold.
+    torch.set_flush_denormal(True)
+    accelerator = Accelerator(mixed_precision="no" if precision == "fp32" else precision)
+    # A launcher's own setting would divide the loss again; train.accumulation is the one we use.
+    accelerator.gradient_accumulation_steps = 1
+    return accelerator
+
+
+def _setting(accelerator: Accelerator) -> dict[str, Any]:
+    device = accelerator.device
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processes": accelerator.num_processes,
+        "threads": torch.get_num_threads(),
+        "precision": accelerator.mixed_precision.replace("no", "fp32"),
+    }
+
+
+def _announce(config: RunConfig, model: Model, step: int, accelerator: Accelerator) -> None:
+    trainable = sum(parameter.numel() for parameter in model.trainable().values())
+    setting = ", ".join(f"{name}: {value}" for name, value in _setting(accelerator).items())
+    action = f"Resuming from step {step}" if step else "Starting"
+    notice(f"{action} in {config.out}, with {trainable:,} trainable parameters ({setting}).")
+    train = config.train
+    if train.schedule != "constant" and train.steps != train.schedule_steps:
+        warn(
+            f"The run stops at step {train.steps}, and its learning-rate decay ends at step "
+            f"{train.schedule_steps} (train.schedule_steps)."
+        )
