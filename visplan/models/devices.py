@@ -23,5 +23,5 @@ def choose_precision(asked: Precision, device: torch.device) -> Precision:
 def _has_bf16(device: torch.device) -> bool:
     """Where it is only emulated, bf16 is several times slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -54,10 +54,12 @@ def _exhibit(record: Record, puzzles: PuzzleSet, pictures: Path) -> Exhibit:
         except PictureError:
             drawing = None
     solution = None if record["solved"] else puzzles[puzzles.index_of[record["id"]]].target_image
-    return Exhibit(record, drawing and _data_uri(drawing), solution and _data_uri(solution))
+    return Exhibit(record, _data_uri(drawing), _data_uri(solution))
 
 
-def _data_uri(picture: Image.Image) -> str:
+def _data_uri(picture: Image.Image | None) -> str | None:
+    if picture is None:
+        return None
     small = picture.copy()
     small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return "data:image/png;base64," + base64.b64encode(png_bytes(small.quantize(128))).decode()

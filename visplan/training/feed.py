@@ -76,12 +76,15 @@ class Feed:
     team: Team
 
     def __getitem__(self, step: int) -> list[Sample] | UserError:
-        indices = list(range(step * self.batch_size, (step + 1) * self.batch_size))
         try:
-            return [self._sample(index) for index in self.team.share(indices)]
+            return self.samples(step)
         except UserError as error:
             # If it were raised here, a loader process would wrap it in a traceback.
             return error
+
+    def samples(self, step: int) -> list[Sample]:
+        indices = list(range(step * self.batch_size, (step + 1) * self.batch_size))
+        return [self._sample(index) for index in self.team.share(indices)]
 
     def _sample(self, index: int) -> Sample:
         example = self.data.training_example(index)

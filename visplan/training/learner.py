@@ -1,6 +1,7 @@
 """A model with its optimizer under accelerate: one step at a time, and the state to resume."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -11,10 +12,25 @@ from diffusers.training_utils import EMAModel
 
 from visplan.common.errors import UserError
 from visplan.common.seeds import derive_seed
+from visplan.models.devices import best_device, choose_precision
 from visplan.models.model import Model, Sample
+from visplan.models.settings import Precision
 from visplan.training.checkpoints import Checkpoint, Progress, Weights
 from visplan.training.config import TrainSettings
 from visplan.training.optimizers import build_optimizer, lr_share
+
+
+def make_accelerator(asked: Precision) -> Accelerator:
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    if asked == "auto" and launched in ("bf16", "fp16"):
+        asked = "bf16" if launched == "bf16" else "fp16"
+    precision = choose_precision(asked, best_device())
+    # Numbers near zero slow a CPU down severalfold.
+    torch.set_flush_denormal(True)
+    accelerator = Accelerator(mixed_precision="no" if precision == "fp32" else precision)
+    # A launcher's own setting would divide the loss again; train.accumulation is the one we use.
+    accelerator.gradient_accumulation_steps = 1
+    return accelerator
 
 
 class Learner:

@@ -21,13 +21,13 @@ class MuonWithAdamW(torch.optim.AdamW):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for parameter in group["params"] if group.get("muon") else ():
                 if parameter.grad is not None:
                     self._muon_step(parameter, parameter.grad, group["lr"], group["weight_decay"])
                     parameter.grad = None  # which hides it from AdamW
-        super().step()
+        return super().step(closure)
 
     def _muon_step(self, parameter: Tensor, grad: Tensor, lr: float, weight_decay: float) -> None:
         state = self.state[parameter]

@@ -1,6 +1,5 @@
 """A whole run: start or resume it, train, save the model, and evaluate what was saved."""
 
-import os
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,14 +12,13 @@ from visplan.common.errors import UserError
 from visplan.common.team import Team
 from visplan.evaluation.attempts import evaluate
 from visplan.evaluation.contestants import open_contestant
-from visplan.models.devices import best_device, choose_precision
 from visplan.models.model import Model
 from visplan.models.passport import Passport
 from visplan.reports.page import present
 from visplan.training.building import build_model, resolved
 from visplan.training.config import RunConfig
 from visplan.training.feed import RunData
-from visplan.training.learner import Learner
+from visplan.training.learner import Learner, make_accelerator
 from visplan.training.loop import Loop
 from visplan.training.run_folder import RunFolder
 
@@ -58,7 +56,7 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
     inputs = {"stored_puzzles": data.fingerprint(), "base_weights": base and base.digest}
     if stored:
         folder.check_resumable(stored, config, inputs)
-    accelerator = _accelerator(config)
+    accelerator = make_accelerator(config.train.precision)
     learner = Learner(model, config.train, config.seed, accelerator)
     finished_at = folder.finished_at()
     loop = Loop(config, learner, data, team)
@@ -92,19 +90,6 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
             (model.save_adapter if config.lora else model.save)(final)
             passport.write(final)
         notice(f"Saved the weights of step {weights_step} in {folder.final}.")
-
-
-def _accelerator(config: RunConfig) -> Accelerator:
-    asked: Any = config.train.precision
-    if asked == "auto" and os.environ.get("ACCELERATE_MIXED_PRECISION") in ("bf16", "fp16"):
-        asked = os.environ["ACCELERATE_MIXED_PRECISION"]
-    precision = choose_precision(asked, best_device())
-    # Numbers near zero slow a CPU down severalfold.
-    torch.set_flush_denormal(True)
-    accelerator = Accelerator(mixed_precision="no" if precision == "fp32" else precision)
-    # A launcher's own setting would divide the loss again; train.accumulation is the one we use.
-    accelerator.gradient_accumulation_steps = 1
-    return accelerator
 
 
 def _setting(accelerator: Accelerator) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def chart_for(maze: Maze, puzzle_picture: Image.Image, drawing_size: tuple[int, 
     puzzle = channels(resized(puzzle_picture, (frame.width, frame.height)))
     cells = cell_map(maze.grid, frame)
     wide = border_strokes(maze.grid, frame, 2 * LEEWAY)
-    beside_solution = maze.on_solution[maze.grid.border_cells].any(axis=1)
+    beside_solution = np.logical_or(*maze.on_solution[maze.grid.border_cells].T)
 
     # AMAZE's marks are off centre and spill into other cells, so they are found by their colour.
     red = np.flatnonzero(puzzle[0].astype(np.int16) - puzzle[1:].max(axis=0) > _MARK_REDNESS)

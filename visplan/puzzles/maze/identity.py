@@ -98,4 +98,4 @@ def _count_layouts(grid: Grid) -> int:
     laplacian = np.diag([float(len(steps)) for steps in grid.neighbours])
     for a, b in grid.links:
         laplacian[a, b] = laplacian[b, a] = -1
-    return round(np.linalg.det(laplacian[1:, 1:]))
+    return round(float(np.linalg.det(laplacian[1:, 1:])))

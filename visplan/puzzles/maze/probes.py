@@ -9,9 +9,8 @@ from visplan.puzzles.maze.puzzle import Frame
 from visplan.puzzles.maze.raster import array_cache
 
 ALONG = 21
-ACROSS = np.array(
-    [-0.13, -0.055, 0, 0.055, 0.13]
-)  # cells from the border; the outer two clear a wall
+# Cells from the border. The outer two clear a wall.
+ACROSS = np.array([-0.13, -0.055, 0, 0.055, 0.13])
 ON_BORDER = len(ACROSS) // 2
 
 _INSET = 0.15  # other walls, and lines that round a wall's tip, come this near to a border's ends
@@ -22,7 +21,7 @@ def border_probes(grid: Grid, frame: Frame) -> NDArray[np.int32]:
     """Indices into the flattened picture, shaped (border, ALONG, ACROSS)."""
     pixels = np.floor(frame.to_pixels(_probe_points(grid))).astype(np.int32)
     x, y = pixels[..., 0].clip(0, frame.width - 1), pixels[..., 1].clip(0, frame.height - 1)
-    return (y * frame.width + x).astype(np.int32)
+    return np.asarray(y * frame.width + x, dtype=np.int32)
 
 
 @cached(array_cache())
@@ -33,7 +32,7 @@ def _probe_points(grid: Grid) -> Floats:
         stops = np.linspace(_INSET, travelled[-1] - _INSET, ALONG)
         for axis in range(2):
             points[border, :, axis] = np.interp(stops, travelled, line[:, axis])
-    tangents = np.gradient(points, axis=1)
+    tangents = np.asarray(np.gradient(points, axis=1))
     normals = tangents[..., ::-1] * (1, -1) / np.linalg.norm(tangents, axis=-1, keepdims=True)
     probes: Floats = points[:, :, None] + normals[:, :, None] * ACROSS[:, None]
     return probes

@@ -127,9 +127,8 @@ class BuiltinEditor(Model):
         # A random depth teaches the network to keep a finished answer, so it can loop for longer.
         warm_loops = step_seed % (self.objective.warm_loops + 1)
         puzzle = self.network.encode(ink)
-        predicted: Tensor
         predicted, _ = self.network(puzzle, hint, mosaic.mask, self.objective.loops, warm_loops)
-        return ((predicted.float() - change) * mosaic.mask).square().sum()
+        return torch.square((predicted.float() - change) * mosaic.mask).sum()
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Image.Image]:

@@ -1,0 +1,58 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import ROOT, Finished
+
+# Before any Hugging Face library loads: no test may reach the Hub by accident.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["COLUMNS"] = "200"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def amaze() -> Path:
+    folder = ROOT.parent / "shared" / "amaze"
+    if not folder.is_dir():
+        pytest.skip("the AMAZE sample files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def visplan(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process and in a temporary folder, and checks its status."""
+    from visplan.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        finally:
+            if state := sys.modules.get("accelerate.state"):
+                state.AcceleratorState._reset_state(reset_partial_state=True)
+        finished = Finished(*capsys.readouterr())
+        assert code == status, finished.err
+        return finished
+
+    return run

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import datasets
+import pytest
+
+from tests.helpers import contents, generated
+from visplan.common.errors import UserError
+from visplan.data import open_data
+from visplan.data.columns import COLUMNS
+
+GENERATE = "generate maze --shape square,circle --size 4-5 --cell-px 10 --out mazes".split()
+
+
+def load():
+    return datasets.load_dataset("mazes", cache_dir="cache")
+
+
+def test_a_folder_opens_with_plain_datasets(visplan):
+    visplan(*GENERATE, "--count", 10)
+    visplan(*GENERATE, "--count", 2, "--split", "test")
+    loaded = load()
+    assert loaded.num_rows == {"train": 40, "test": 8}
+    assert loaded["test"].column_names == list(COLUMNS)
+    assert not set(loaded["train"]["key"]) & set(loaded["test"]["key"])
+    expected = generated(shape="square,circle", size="4-5", cell_px=10, count=2)
+    for row, example, stored in zip(loaded["test"], expected, open_data("mazes"), strict=True):
+        assert stored.id == example.id == row["id"]
+        assert row["target_image"].tobytes() == example.target_image.tobytes()
+        assert stored.image.tobytes() == example.image.tobytes()
+    assert "| circle 5 | 10 |" in Path("mazes/README.md").read_text()
+
+
+def test_rows_do_not_depend_on_the_number_of_processes(visplan):
+    visplan(*GENERATE, "--count", 20, "--workers", 1)
+    alone = contents("mazes")
+    visplan(*GENERATE, "--count", 20, "--workers", 3, "--overwrite")
+    assert contents("mazes") == alone
+
+
+def test_other_settings_need_overwrite_and_then_show_through_the_cache(visplan):
+    visplan(*GENERATE, "--count", 2)
+    before, ids = contents("mazes"), set(load()["train"]["id"])
+    assert "already has this" in visplan(*GENERATE, "--count", 2).err
+    assert "seed: 0 -> 1" in visplan(*GENERATE, "--count", 2, "--seed", 1, status=2).err
+    assert contents("mazes") == before
+    visplan(*GENERATE, "--count", 2, "--seed", 1, "--overwrite")
+    assert not ids & set(load()["train"]["id"])
+
+
+def test_it_says_when_fewer_puzzles_exist(visplan):
+    done = visplan(*"generate maze --shape triangle --size 3 --count 99 --out mazes".split())
+    keys = open_data("mazes", "train").puzzle_keys()
+    assert len(keys) == len(set(keys)) < 99
+    assert f"only {len(keys)} distinct" in done.err
+
+
+def test_a_readme_of_the_users_own_is_kept(visplan, tmp_path):
+    (tmp_path / "mazes").mkdir()
+    (tmp_path / "mazes/README.md").write_text("mine")
+    assert "not written by visplan" in visplan(*GENERATE, "--count", 1, "--overwrite", status=2).err
+    assert (tmp_path / "mazes/README.md").read_text() == "mine"
+
+
+def test_a_copy_saved_by_datasets_opens(visplan):
+    visplan(*GENERATE, "--count", 2)
+    load()["train"].filter(lambda row: row["shape"] == "circle").to_parquet("circles.parquet")
+    assert [example.shape for example in open_data("circles.parquet")] == ["circle"] * 4
+
+
+def test_damaged_and_missing_data_is_named(visplan, tmp_path):
+    visplan(*GENERATE, "--count", 1)
+    with pytest.raises(UserError, match="no test split, only train"):
+        open_data("mazes", "test")
+    with pytest.raises(UserError, match="Did you mean 'amaze-maze'"):
+        open_data("amaze-mazes")
+    file = next(tmp_path.rglob("*.parquet"))
+    file.write_bytes(file.read_bytes()[:-50])
+    with pytest.raises(UserError, match=f"{file.name} is not a readable parquet"):
+        open_data("mazes")

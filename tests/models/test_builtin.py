@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import generated
+from visplan.common.errors import UserError
+from visplan.models.editors.builtin.editor import Architecture, BuiltinEditor, Objective
+from visplan.models.editors.builtin.network import LoopedEditorModel
+from visplan.models.editors.builtin.scale import measure_gap
+from visplan.models.editors.flow import FlowObjective
+from visplan.models.interface import Request
+from visplan.models.settings import LoraSettings
+
+EXAMPLES = list(generated(shape="square,hexagon,circle", size="3,5", count=1, cell_px=10))
+REQUESTS = [Request(example.image, example.prompt, seed) for seed, example in enumerate(EXAMPLES)]
+
+
+def random_editor():
+    torch.manual_seed(0)
+    editor = BuiltinEditor.create(Architecture(width=8))
+    torch.nn.init.normal_(editor.network.paint.weight, std=0.3)
+    editor.configure_sampler({"steps": 3, "loops": 2})
+    return editor
+
+
+def pixels(editor, requests=REQUESTS):
+    return np.concatenate([np.ravel(picture) for picture in editor.answer(requests)]).astype(int)
+
+
+def samples_for(editor):
+    prepare = editor.preparer()
+    return [prepare(request, e.target_image) for request, e in zip(REQUESTS, EXAMPLES, strict=True)]
+
+
+def test_batched_equals_single():
+    editor = random_editor()
+    singly = np.concatenate([pixels(editor, [request]) for request in REQUESTS])
+    assert np.abs(pixels(editor) - singly).max() <= 2
+    samples = samples_for(editor)
+    torch.testing.assert_close(editor(samples, 5), sum(editor([sample], 5) for sample in samples))
+
+
+def test_attempts_differ_and_repeat_under_one_seed():
+    editor, image = random_editor(), EXAMPLES[0].image
+    first, again, other = (pixels(editor, [Request(image, "", seed)]) for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+def test_pure_noise_tells_the_network_nothing_of_the_answer():
+    editor = random_editor()
+    editor.objective = Objective(time_mean=100)
+    assert not any(sample.tensors["hint"].any() for sample in samples_for(editor))
+    editor.objective = Objective(time_mean=-100)
+    for sample in samples_for(editor):
+        torch.testing.assert_close(sample.tensors["hint"], sample.tensors["change"])
+
+
+@pytest.mark.parametrize(("settings", "median"), [({}, 0.97), ({"time": "uniform"}, 0.5)])
+def test_the_time_distribution_is_a_setting(settings, median):
+    generator = torch.Generator().manual_seed(0)
+    times = [FlowObjective(**settings).draw_time(generator) for _ in range(2000)]
+    assert np.median(times) == pytest.approx(median, abs=0.03)
+
+
+def test_looped_weights_get_gradients_under_autocast_after_loops_without():
+    editor = random_editor()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = editor(samples_for(editor), step_seed=3)
+    loss.backward()
+    assert all(parameter.grad.any() for parameter in editor.parameters())
+
+
+@pytest.mark.parametrize("shape", ["square", "hexagon", "triangle", "circle"])
+@pytest.mark.parametrize("cell_px", [12, 32, 90])
+def test_the_scale_is_read_from_the_pixels(shape, cell_px):
+    examples = generated(shape=shape, size=6, count=5, cell_px=cell_px)
+    gaps = [measure_gap(example.image) for example in examples]
+    assert np.median(gaps) == pytest.approx(0.86 * cell_px, rel=0.06)
+
+
+def test_an_answer_has_the_puzzles_size_and_an_untrained_editor_changes_nothing():
+    example = generated(size="4x7", count=1, cell_px=47)[0]
+    [drawing] = BuiltinEditor.create(Architecture()).answer([Request(example.image, "", 0)])
+    assert drawing.tobytes() == example.image.tobytes()
+
+
+def test_an_adapter_reloads_in_plain_diffusers_with_its_alpha(tmp_path):
+    editor = random_editor()
+    editor.save(tmp_path / "base")
+    base = pixels(editor)
+    editor.add_adapter(LoraSettings(rank=2, alpha=6))
+    for parameter in editor.trainable().values():
+        torch.nn.init.normal_(parameter, std=0.05)
+    editor.save_adapter(tmp_path / "adapter")
+
+    plain = LoopedEditorModel.from_pretrained(tmp_path / "base")
+    plain.load_lora_adapter(
+        tmp_path / "adapter",
+        prefix=None,
+        use_safetensors=True,
+        weight_name="pytorch_lora_weights.safetensors",
+    )
+    merged = BuiltinEditor.load(tmp_path / "base")
+    merged.merge_adapter(tmp_path / "adapter")
+    for reloaded in (BuiltinEditor(plain), merged):
+        reloaded.sampler = editor.sampler
+        assert np.abs(pixels(reloaded) - pixels(editor)).max() <= 2
+    assert np.abs(base - pixels(editor)).max() > 20
+
+
+def test_a_misspelt_lora_target_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'spread'"):
+        random_editor().add_adapter(LoraSettings(targets="look,spred"))

@@ -1,0 +1,66 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.helpers import generated
+from visplan.evaluation.attempts import EvalSettings, evaluate
+from visplan.evaluation.contestants import Contestant
+from visplan.reports.outcome import percent
+from visplan.reports.page import present
+
+NAME = "<b id=injected>[red]mine</b>"
+
+
+@pytest.fixture
+def page():
+    program = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    if not program:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program).new_page()
+
+
+@pytest.fixture
+def report(tmp_path):
+    """Of a model that solves size 4 alone, and was trained on squares of that size."""
+
+    def attempt(examples, seeds):
+        return [e.target_image if e.size == 4 else e.image for e in examples]
+
+    puzzles = generated(shape="square,circle", size="4-5", count=2, cell_px=16)
+    trained = [{"task": "maze", "question": "solve", "shape": "square", "size": 4}]
+    evaluate(Contestant(NAME, "x", attempt, {}, trained), puzzles, tmp_path, EvalSettings(k=2))
+    present(tmp_path, puzzles)
+    return tmp_path / "report.html"
+
+
+def test_the_page_stands_alone_and_shows_the_heat_map_and_drawings(page, report, tmp_path_factory):
+    alone = shutil.copy(report, tmp_path_factory.mktemp("elsewhere"))
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(f"file://{alone}")
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    rows = page.locator(".heat").first.locator("tr").all_inner_texts()
+    expected = [["4", "5", "all"], ["square", "100", "0", "50.0"], ["circle", "100", "0", "50.0"]]
+    assert [row.split() for row in rows] == expected
+    assert page.locator(".heat").first.locator(".trained").all_inner_texts() == ["100"]
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 8 + 2 * 8
+    assert all(widths)
+    assert page.locator("h1").inner_text() == NAME
+    assert page.locator("#injected").count() == 0
+
+
+def test_the_table_marks_trained_cells(capsys, report):
+    present(report.parent, generated(shape="square,circle", size="4-5", count=2, cell_px=16))
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "4 100.0 / 100.0* 100.0 / 100.0" in lines
+    assert "PASS@1: 50.0% (95% interval 21.5–78.5)" in lines
+
+
+def test_rounding_never_claims_all_or_none():
+    shown = [percent({"pass@1": share}, "pass@1", 0) for share in (0, 0.004, 0.5, 0.9996, 1)]
+    assert shown == ["0", "0.4", "50", "99.96", "100"]

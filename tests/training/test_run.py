@@ -1,0 +1,201 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.helpers import contents, json_in, lines_in, on_two_ranks
+from visplan.training.optimizers import orthogonalised
+
+FULL = ["lora=null", "train.optimizer=muon", "train.ema=0.9"]
+DECAY = ["train.schedule=cosine", "train.schedule_steps=8", "train.warmup_steps=2"]
+EPOCHS = ["data.train.count=5"]
+
+
+@pytest.fixture
+def train(visplan):
+    def run(out, *overrides, status=0):
+        return visplan("train", "debug/builtin", f"out={out}", *overrides, status=status)
+
+    return run
+
+
+def weights(run):
+    [file] = Path(run, "final").glob("*.safetensors")
+    return load_file(file)
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=tolerance)
+
+
+def curve(run, name):
+    return [(row["step"], row[name]) for row in lines_in(f"{run}/metrics.jsonl") if name in row]
+
+
+def test_a_run_leaves_its_record_and_the_same_command_changes_nothing(train):
+    first = train("run")
+    assert {"config.yaml", "versions.json", "metrics.jsonl", "checkpoints", "final", "eval"} <= {
+        path.name for path in Path("run").iterdir()
+    }
+    assert json_in("run/versions.json")["torch"].startswith(torch.__version__.partition("+")[0])
+    assert [step for step, _ in curve("run", "validation_pass@1")] == [3, 6]
+    assert len(list(Path("run/checkpoints").glob("step-*"))) == 2
+    assert all(value.any() for name, value in weights("run").items() if "lora_B" in name)
+    before = contents("run")
+    again = train("run")
+    assert "finished training at step 6" in again.err
+    assert again.out == first.out
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize(
+    "settings", [[], [*FULL, *DECAY, *EPOCHS], ["train.precision=bf16", *FULL]]
+)
+def test_resuming_is_bit_exact(train, settings):
+    train("straight", "train.steps=8", *settings)
+    train("stopped", "train.steps=4", *settings)
+    early = weights("stopped")
+    assert "Resuming from step 4" in train("stopped", "train.steps=8", *settings).err
+    assert_same_weights("straight", "stopped")
+    for name in ("loss", "lr", "validation_pass@1"):
+        assert curve("straight", name) == curve("stopped", name)
+    torch.testing.assert_close(weights("stopped/earlier/step-00000004"), early)
+
+
+def test_the_horizon_is_stored_apart_from_the_last_step(train):
+    train("run", "train.steps=4", "train.schedule=linear")
+    assert "decay ends at step 4" in train("run", "train.steps=6", "train.schedule=linear").err
+    rates = [rate for _, rate in curve("run", "lr")]
+    assert rates == pytest.approx([0.01, 0.00755, 0.0051, 0.00265, 0.0002, 0.0002])
+
+
+def test_a_truncated_checkpoint_falls_back_to_the_one_before(train):
+    train("straight", *FULL)
+    shutil.copytree("straight", "crashed", ignore=shutil.ignore_patterns("final", "eval"))
+    state = Path("crashed/checkpoints/step-00000006/state.pt")
+    state.write_bytes(state.read_bytes()[:500])
+    done = train("crashed", *FULL)
+    assert "is damaged" in done.err
+    assert "Resuming from step 4" in done.err
+    assert_same_weights("straight", "crashed")
+    assert curve("straight", "loss") == curve("crashed", "loss")
+
+
+def test_changed_settings_are_named_and_nothing_is_touched(train):
+    train("run")
+    before = contents("run")
+    assert "train.lr: 0.01 -> 0.5" in train("run", "train.lr=0.5", status=2).err
+    assert "already at step 6" in train("run", "train.steps=2", status=2).err
+    assert contents("run") == before
+
+
+def test_a_mistake_before_any_progress_can_be_corrected_in_place(train):
+    assert "Did you mean 'loops'" in train("run", "objective.lops=2", status=2).err
+    assert "Did you mean 'width'" in train("run", "model.architecture.widht=2", status=2).err
+    train("run", "model.architecture.width=4")
+    assert json_in("run/base/config.json")["width"] == 4
+
+
+def test_someone_elses_files_are_not_overwritten(train):
+    Path("run").mkdir()
+    Path("run/config.yaml").write_text("mine")
+    assert "config.yaml is in the way" in train("run", status=2).err
+    assert Path("run/config.yaml").read_text() == "mine"
+
+
+def test_accumulation_workers_and_processes_do_not_change_a_run(train, tmp_path):
+    # Five pictures of unequal size split unevenly, and seven puzzles leave a short last batch.
+    settings = ["lora=null", "train.precision=fp32", "train.batch_size=5", "train.lr=0.002", *DECAY]
+    settings += ["data.test.size=5", "data.test.count=7", "eval.k=1", "eval.batch_size=2"]
+    train("one", *settings)
+    train("parts", *settings, "train.accumulation=3", "train.workers=1")
+    on_two_ranks(
+        "train/ear.py", "debug/builtin", "out=two", *settings, "train.accumulation=2", cwd=tmp_path
+    )
+    for other in ("parts", "two"):
+        assert_same_weights("one", other, tolerance=2e-5)
+        assert curve("one", "lr") == curve(other, "lr")
+        for name in ("loss", "grad_norm"):
+            assert dict(curve("one", name)) == pytest.approx(dict(curve(other, name)), rel=1e-4)
+    ids = [
+        [record["id"] for record in lines_in(f"{run}/eval/records.jsonl")] for run in ("one", "two")
+    ]
+    assert ids[0] == ids[1]
+    assert len(set(ids[1])) == len(ids[1]) == 7
+
+
+@pytest.mark.parametrize("setting", ["train.ema=0.5", "train.clip_norm=1e-9", "seed=1"])
+def test_settings_take_effect(train, setting):
+    train("plain", "data.test=null")
+    train("changed", "data.test=null", setting)
+    with pytest.raises(AssertionError, match="not close"):
+        assert_same_weights("plain", "changed", tolerance=1e-4)
+
+
+def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(train):
+    settings = ["lora=null", "train.lr=1e30", "train.checkpoint_every=1", "train.precision=fp32"]
+    assert "not finite at step 2" in train("run", *settings, status=2).err
+    saved = load_file("run/checkpoints/step-00000001/weights.safetensors")
+    assert all(value.isfinite().all() for value in saved.values())
+    assert not Path("run/final").exists()
+
+
+def test_the_best_validated_weights_are_shipped_and_patience_runs_out(train, monkeypatch):
+    train("two-steps", "train.steps=2", "data.validation=null")
+    scores = iter([0.1, 0.5, 0.4, 0.3, 0.9])
+    monkeypatch.setattr("visplan.training.loop.Loop._validate", lambda self: next(scores))
+    settings = ["validation.every=1", "validation.patience=2", "train.checkpoint_every=1"]
+    assert "Stopping early at step 4" in train("run", *settings).err
+    assert_same_weights("run", "two-steps")
+    assert "finished training at step 4" in train("run", *settings).err
+
+
+def test_an_adapter_leaves_its_base_alone_and_refuses_another(train, visplan):
+    train("runs/base", "lora=null")
+    before = contents("runs/base")
+    on_base = ["model={base: runs/base}", "data.train.shape=circle"]
+    train("runs/tuned", *on_base)
+    assert contents("runs/base") == before
+    assert all("lora_" in name for name in weights("runs/tuned"))
+    shapes = {cell["shape"] for cell in json_in("runs/tuned/final/visplan.json")["trained_on"]}
+    assert shapes == {"square", "hexagon", "circle"}
+
+    Path("runs").rename("moved")
+    train("stacked", "model={base: moved/tuned}")
+    visplan(*"generate maze --size 4 --count 1 --split test --out mazes".split())
+    evaluate = "eval --model stacked --data mazes --k 1 --out scores".split()
+    visplan(*evaluate, "--sampler", "steps=1")
+    assert json_in("scores/manifest.json")["sampler"]["steps"] == 1
+    train("moved/base", "lora=null", "train.steps=7")
+    assert "trained on other weights" in visplan(*evaluate, status=2).err
+
+
+def test_orthogonalising_keeps_directions_and_evens_their_lengths():
+    matrix = torch.randn(12, 5, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    lengths = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(lengths, torch.eye(5), rtol=0.35, atol=1e-4)
+
+
+def test_the_builtin_editor_learns_to_solve_unseen_mazes(visplan):
+    mazes = "task: maze, size: 4, cell_px"
+    visplan(
+        *("train", "quickstart", "out=run", "train.steps=300", "train.schedule_steps=300"),
+        *(f"data.train={{{mazes}: 10}}", f"data.test={{{mazes}: 32, count: 50}}"),
+        *("data.validation=null", "eval.k=1"),
+    )
+    assert json_in("run/eval/summary.json")["pass@1"] >= 0.7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_it_trains_and_resumes_on_a_gpu(train, precision):
+    settings = [*FULL, f"train.precision={precision}"]
+    train("run", *settings, "train.steps=20")
+    train("run", *settings, "train.steps=40")
+    assert json_in("run/versions.json")["device"] == torch.cuda.get_device_name()
+    assert json_in("run/eval/summary.json")["errors"] == 0
+    losses = [loss for _, loss in curve("run", "loss")]
+    assert sum(losses[-10:]) < sum(losses[:10])
