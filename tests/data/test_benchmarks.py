@@ -28,4 +28,8 @@ def test_amaze_maze_is_frozen(mazes):
         pixels.update(example.image.tobytes() + example.target_image.tobytes())
         pixels.update(f"{example.prompt}{example.key}".encode())
         assert verify(example, example.target_image).solved
-    assert (len(mazes), mazes.fingerprint(), pixels.hexdigest()[:16]) == (0, "", "")
+    assert len(mazes) == 2665
+    assert (mazes.fingerprint(), pixels.hexdigest()[:16]) == (
+        "847243d511d65f99",
+        "640872ebcce847e3",
+    )

@@ -43,7 +43,10 @@ def amaze_maze(metadata: Mapping[str, Any], unmarked: Image.Image) -> Maze:
     if not is_tree(grid, passages):
         raise ValueError("the walls in its picture do not form a maze with exactly one solution")
     path = tuple(_cell_number(grid, cell_id) for cell_id in metadata["path_cell_ids"])
-    maze = Maze(grid, passages, path[0], path[-1], frame, source="amaze")
+    by_prim = "prim" in str(metadata["maze_config"].get("algorithm")).lower()
+    algorithm = "prim" if by_prim else "backtracking"
+    ends = "farthest-rim" if grid.shape == "hexagon" else "vertical"  # as the benchmark places them
+    maze = Maze(grid, passages, path[0], path[-1], frame, algorithm, ends, "amaze")
     if maze.solution != path:
         raise ValueError("its `path_cell_ids` do not follow the corridors in its picture")
     return maze

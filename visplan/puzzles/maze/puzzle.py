@@ -18,6 +18,8 @@ from visplan.puzzles.maze.shapes import build_grid
 FORMAT = 1
 MARGIN = 0.25  # cells of paper around the grid
 
+_NAMED = ("source", "question", "algorithm", "ends")
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -55,7 +57,10 @@ class Maze:
     start: int
     end: int
     frame: Frame
+    algorithm: str = "backtracking"
+    ends: str = "opposite"
     source: str = "generated"
+    question: str = "solve"
 
     @cached_property
     def solution(self) -> tuple[int, ...]:
@@ -87,7 +92,7 @@ class Maze:
             "rows": self.grid.rows,
             "columns": self.grid.columns,
             "variant": "standard",
-            "source": self.source,
+            **{name: getattr(self, name) for name in _NAMED},
             "start": self.start,
             "end": self.end,
             "passages": [self.grid.links[border] for border in self.passages],
@@ -103,7 +108,8 @@ class Maze:
             grid = build_grid(fields["shape"], fields["rows"], fields["columns"])
             passages = tuple(sorted(grid.link_index[a, b] for a, b in fields["passages"]))
             frame = Frame(**fields["frame"])
-            maze = cls(grid, passages, fields["start"], fields["end"], frame, fields["source"])
+            named = {name: fields[name] for name in _NAMED}
+            maze = cls(grid, passages, fields["start"], fields["end"], frame, **named)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"A maze's `puzzle` column is damaged: {error!r}.") from error
         if not is_tree(grid, passages):

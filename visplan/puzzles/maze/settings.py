@@ -80,10 +80,12 @@ class MazeSettings(PuzzleSettings):
         frame = draws.choice(self._frames(grid))
         tries = min(20_000, max(500, _MOST_CARVED_CELLS // grid.cell_count))
         for _ in range(tries):
-            passages = tuple(sorted(CARVERS[draws.choice(self.algorithm)](grid, draws)))
+            algorithm = draws.choice(self.algorithm)
+            passages = tuple(sorted(CARVERS[algorithm](grid, draws)))
             if split_of(grid, passages) == split:
-                start, end = ENDS[draws.choice(self.ends)](grid, passages, draws)
-                maze = Maze(grid, passages, start, end, frame)
+                ends = draws.choice(self.ends)
+                start, end = ENDS[ends](grid, passages, draws)
+                maze = Maze(grid, passages, start, end, frame, algorithm, ends)
                 if (self.min_path or 0) <= len(maze.solution) <= (self.max_path or math.inf):
                     return maze
         raise UserError(
