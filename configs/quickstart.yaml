@@ -9,16 +9,19 @@ objective:
 
 data:
   train:
-    # Cell sizes vary a little, as those of a rescaled picture will.
-    - &mazes
+    - &varied
       task: maze
       shape: [square, hexagon, triangle]
       size: 4-6
+      algorithm: [backtracking, prim, wilson, kruskal]
+      ends: [opposite, farthest, random]
+      # Cell sizes vary a little, as those of a rescaled picture will.
       cell_px: [9.5, 9.7, 9.85, 10, 10.15, 10.3, 10.5]
-    # Listing the hardest kinds again draws them twice as often.
-    - {<<: *mazes, shape: [square, hexagon, triangle], size: 6}
-    - {<<: *mazes, shape: circle, size: 3-4}
-    - {<<: *mazes, shape: circle, size: 3-4, seed: 1}
+    - {<<: *varied, shape: circle, size: 3-4}
+    # Backtracking carves the longest paths, which take the most practice.
+    - &winding {<<: *varied, shape: [square, hexagon], size: 5-6, algorithm: backtracking, ends: opposite}
+    - {<<: *winding, shape: circle, size: 3-4}
+    - {<<: *winding, shape: circle, size: 4, ends: farthest}
   validation:
     - {task: maze, shape: [square, hexagon, triangle], size: 5-6, cell_px: 32, count: 20}
     - {task: maze, shape: circle, size: 3-4, cell_px: 32, count: 20}
@@ -29,8 +32,8 @@ data:
     - {task: maze, shape: circle, size: 5-6, cell_px: 32, count: 30}
 
 train:
-  steps: 2400
-  checkpoint_every: 400
+  steps: 2000
+  checkpoint_every: 250
   batch_size: 12
   optimizer: muon
   muon_lr: 0.025
@@ -38,12 +41,12 @@ train:
   weight_decay: 0.03
   clip_norm: 0.1
   schedule: linear
-  schedule_steps: 2400
+  schedule_steps: 2000
   warmup_steps: 30
   hold: 0.5
 
 validation:
-  every: 600
+  every: 500
 
 eval:
   k: 2
