@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from statistics import median
+from statistics import fmean, median
 
 from PIL import Image
 
@@ -22,16 +22,26 @@ from visplan.puzzles.maze.shapes import SHAPES
 from visplan.puzzles.registry import puzzle_settings
 
 Line = tuple[str, float, str, float]  # the work and its seconds, then the baseline and its seconds
+Timed = Callable[[int], object]
+Average = Callable[[list[float]], float]
 
 
-def seconds(work: Callable[[int], object], repeats: int) -> float:
-    """The median, after one call that fills the caches."""
-    times = []
+def compared(
+    work: str,
+    ours: Timed,
+    baseline: str,
+    theirs: Timed,
+    repeats: int = 40,
+    average: Average = median,
+) -> Line:
+    """They take turns, so that a busy moment slows both. A first call fills the caches."""
+    times: tuple[list[float], list[float]] = [], []
     for index in range(repeats + 1):
-        started = time.perf_counter()
-        work(index)
-        times.append(time.perf_counter() - started)
-    return median(times[1:])
+        for timed, taken in zip((ours, theirs), times, strict=True):
+            started = time.perf_counter()
+            timed(index)
+            taken.append(time.perf_counter() - started)
+    return work, average(times[0][1:]), baseline, average(times[1][1:])
 
 
 def mazes(shape: str) -> EndlessStream:
@@ -48,11 +58,11 @@ def as_png(picture: Image.Image | None) -> bytes:
 def generating(shape: str) -> Line:
     stream = mazes(shape)
     example = stream[0]
-    return (
+    return compared(
         f"Generate and encode a 512 px pair, {shape} 16",
-        seconds(lambda index: to_row(stream[index]), 40),
+        lambda index: to_row(stream[index]),
         "Pillow saving both",
-        seconds(lambda _: (as_png(example.image), as_png(example.target_image)), 40),
+        lambda _: (as_png(example.image), as_png(example.target_image)),
     )
 
 
@@ -60,26 +70,34 @@ def verifying(shape: str) -> Line:
     example = mazes(shape)[0]
     stored = as_png(example.target_image)
     drawing = Image.open(io.BytesIO(stored)).convert("RGB")
-    return (
+    return compared(
         f"Verify a 512 px drawing, {shape} 16",
-        seconds(lambda _: verify(example, drawing), 40),
+        lambda _: verify(example, drawing),
         "decoding its PNG",
-        seconds(lambda _: Image.open(io.BytesIO(stored)).load(), 40),
+        lambda _: Image.open(io.BytesIO(stored)).load(),
+    )
+
+
+def boards(task: str, size: int) -> Line:
+    stream = EndlessStream([puzzle_settings({"task": task, "size": size})], "test")
+    picture = stream[0].image
+    work = f"Generate and draw a 512 px test puzzle, {task} {size} (mean)"
+    return compared(
+        work, stream.__getitem__, "Pillow saving it", lambda _: as_png(picture), 200, fmean
     )
 
 
 def starting() -> Iterator[Line]:
-    def python(*arguments: str) -> float:
-        command = [sys.executable, *arguments]
-        return seconds(lambda _: subprocess.run(command, check=True, capture_output=True), 5)
+    def python(*arguments: str) -> Timed:
+        return lambda _: subprocess.run(
+            [sys.executable, *arguments], check=True, capture_output=True
+        )
 
-    baseline = python("-c", "import numpy, PIL.Image, cyclopts")
-    yield (
-        "`visplan --help`",
+    ours, theirs = (
         python("-m", "visplan", "--help"),
-        "importing NumPy, Pillow and cyclopts",
-        baseline,
+        python("-c", "import numpy, PIL.Image, cyclopts"),
     )
+    yield compared("`visplan --help`", ours, "importing NumPy, Pillow and cyclopts", theirs, 5)
 
 
 def training() -> Iterator[Line]:
@@ -94,19 +112,22 @@ def training() -> Iterator[Line]:
     model, _ = build_model(config, RunFolder(config.out), ALONE, resuming=False)
     accelerator = make_accelerator(config.train.precision)
     learner = Learner(model, resolved(config, model, None).train, 0, accelerator)
-    feed = Feed(RunData(config.data, 0), model.preparer(), config.train.batch_size, ALONE)
+    feed = Feed(
+        RunData(config.data, 0, model.form), model.preparer(), config.train.batch_size, ALONE
+    )
+    precision = accelerator.mixed_precision.replace("no", "fp32")
     ready = [feed.samples(step) for step in range(61)]
-    seconds(lambda step: learner.step(ready[step], step), 60)
-    yield (
-        f"A quickstart step, data included ({accelerator.device}, {accelerator.mixed_precision})",
-        seconds(lambda step: learner.step(feed.samples(step), step), 60),
+    yield compared(
+        f"A quickstart step, data included ({accelerator.device}, {precision})",
+        lambda step: learner.step(feed.samples(step), step),
         "the step on a ready batch",
-        seconds(lambda step: learner.step(ready[step], step), 60),
+        lambda step: learner.step(ready[step], step),
     )
 
 
 STAGES: dict[str, Callable[[], Iterator[Line]]] = {
     "generating": lambda: map(generating, SHAPES),
+    "boards": lambda: map(boards, ("queens", "queens", "jigsaw", "keydoor"), (10, 12, 3, 7)),
     "verifying": lambda: map(verifying, SHAPES),
     "starting": starting,
     "training": training,

@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,14 @@ from hypothesis import HealthCheck, settings
 
 from tests.helpers import ROOT, Finished
 
+_CACHE = tempfile.TemporaryDirectory()
+
 # Before any Hugging Face library loads: no test may reach the Hub by accident.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["COLUMNS"] = "200"
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ["HF_DATASETS_CACHE"] = _CACHE.name
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]

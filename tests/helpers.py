@@ -2,11 +2,12 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from visplan.data.generated import GeneratedSet
-from visplan.puzzles.registry import puzzle_settings
+from visplan.puzzles.registry import TASKS, puzzle_settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -51,3 +52,12 @@ def lines_in(path):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+QUESTIONS = [
+    (name, question) for name, task in TASKS.items() for question in task.settings.questions
+]
+# For tests of every task. A new task that takes a size of 5 needs no entry.
+SMALL = defaultdict(
+    lambda: {"size": 5, "cell_px": 24}, jigsaw={"size": 3, "cell_px": 32, "source": "geometric"}
+)

@@ -21,15 +21,22 @@ def test_amaze_maze_follows_the_protocol(mazes):
     assert mazes.equal_cells
 
 
-def test_amaze_maze_is_frozen(mazes):
-    """Published numbers rest on these puzzles and pixels."""
+def test_amaze_queens_follows_the_protocol():
+    assert Counter(it.size for it in open_data("amaze-queens").entries) == dict.fromkeys(
+        range(4, 11), 50
+    )
+
+
+def hashes(puzzles):
     pixels = hashlib.sha256()
-    for example in (mazes[index] for index in range(0, len(mazes), 50)):
+    for example in (puzzles[index] for index in range(0, len(puzzles), 50)):
         pixels.update(example.image.tobytes() + example.target_image.tobytes())
         pixels.update(f"{example.prompt}{example.key}".encode())
         assert verify(example, example.target_image).solved
-    assert len(mazes) == 2665
-    assert (mazes.fingerprint(), pixels.hexdigest()[:16]) == (
-        "847243d511d65f99",
-        "640872ebcce847e3",
-    )
+    return puzzles.fingerprint(), pixels.hexdigest()[:16]
+
+
+def test_the_benchmarks_are_frozen(mazes):
+    """Published numbers rest on these puzzles and pixels."""
+    assert (len(mazes), hashes(mazes)) == (2665, ("847243d511d65f99", "640872ebcce847e3"))
+    assert hashes(open_data("amaze-queens")) == ("6b45e58ba94acf21", "d73fc64e255dd538")

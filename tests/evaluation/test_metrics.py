@@ -27,7 +27,7 @@ def test_the_interval_is_wilsons(solved, puzzles):
 def records(*puzzles):
     """Each puzzle is its size and its attempts: s for solved, f for failed, e for error."""
     failures = {"s": None, "f": "incomplete", "e": "error"}
-    cell = {"task": "maze", "question": "solve", "shape": "square", "reason": "why"}
+    cell = {"task": "maze", "question": "solve", "shape": "square", "reason": "why", "chance": 0.5}
     return [
         cell | {"id": number, "size": size, "solved": mark == "s", "failure": failures[mark]}
         for number, (size, attempts) in enumerate(puzzles)
@@ -40,6 +40,7 @@ def test_puzzles_count_equally_however_many_attempts_they_have():
     assert (summary["pass@1"], summary["pass@2"]) == pytest.approx((0.5, 2 / 3))
     assert [(row["size"], row["pass@1"]) for row in summary["by_cell"]] == [(4, 0.25), (5, 1)]
     assert summary["failures"] == {"incomplete": {"why": 7}}
+    assert summary["chance"] == {"pass@1": 0.5, "pass@2": 0.75}
 
 
 def test_a_benchmark_weights_its_cells_equally_and_widens_its_interval():

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -6,7 +7,7 @@ from playwright.sync_api import sync_playwright
 from tests.helpers import generated
 from visplan.evaluation.attempts import EvalSettings, evaluate
 from visplan.evaluation.contestants import Contestant
-from visplan.reports.outcome import percent
+from visplan.reports.numbers import percent
 from visplan.reports.page import present
 
 NAME = "<b id=injected>[red]mine</b>"
@@ -45,8 +46,10 @@ def test_the_page_stands_alone_and_shows_the_heat_map_and_drawings(page, report,
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     rows = page.locator(".heat").first.locator("tr").all_inner_texts()
     expected = [["4", "5", "all"], ["square", "100", "0", "50.0"], ["circle", "100", "0", "50.0"]]
-    assert [row.split() for row in rows] == expected
-    assert page.locator(".heat").first.locator(".trained").all_inner_texts() == ["100"]
+    # A cell has its score, and under it its chance.
+    assert [re.sub(r"\n[\d.<]+", "", row).split() for row in rows] == expected
+    trained = page.locator(".heat").first.locator(".trained").inner_text()
+    assert re.fullmatch(r"100\n\d\.\d", trained)
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) == 8 + 2 * 8
     assert all(widths)
@@ -57,8 +60,19 @@ def test_the_page_stands_alone_and_shows_the_heat_map_and_drawings(page, report,
 def test_the_table_marks_trained_cells(capsys, report):
     present(report.parent, generated(shape="square,circle", size="4-5", count=2, cell_px=16))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "4 100.0 / 100.0* 100.0 / 100.0" in lines
-    assert "PASS@1: 50.0% (95% interval 21.5–78.5)" in lines
+    assert any(re.fullmatch(r"4 100.0/100.0\*\(\S+\) 100.0/100.0 \(\S+\)", line) for line in lines)
+    assert any(line.startswith("PASS@1: 50.0% (95% interval 21.5–78.5; chance") for line in lines)
+
+
+def test_a_reply_stays_text(page, tmp_path):
+    reply = "</pre><script>document.title = 'run'</script><b id=injected>\ud83d VALID"
+    puzzles = generated("keydoor", count=2, cell_px=16)
+    writer = Contestant("writer", "x", lambda examples, _: [reply] * len(examples))
+    evaluate(writer, puzzles, tmp_path, EvalSettings(k=1))
+    present(tmp_path, puzzles)
+    page.goto(f"file://{tmp_path}/report.html")
+    assert page.locator("pre").all_inner_texts().count(reply.replace("\ud83d", "?")) == 2
+    assert page.locator("#injected, script").count() == 0
 
 
 def test_rounding_never_claims_all_or_none():

@@ -13,24 +13,30 @@ def ids(data, count):
 
 def test_each_epoch_has_every_puzzle_once_in_a_new_order():
     settings = DataSettings.parse({"train": MAZES | {"count": 9}})
-    drawn = ids(RunData(settings, seed=0), 18)
+    drawn = ids(RunData(settings, seed=0, form="drawn"), 18)
     assert len(set(drawn)) == len(set(drawn[:9])) == len(set(drawn[9:])) == 9
     assert drawn[:9] != drawn[9:]
-    assert drawn == ids(RunData(settings, seed=0), 18) != ids(RunData(settings, seed=1), 18)
+    assert (
+        drawn
+        == ids(RunData(settings, seed=0, form="drawn"), 18)
+        != ids(RunData(settings, seed=1, form="drawn"), 18)
+    )
 
 
 def test_held_out_puzzles_are_never_trained_or_validated_on(visplan):
     visplan(*"generate maze --size 3 --count 12 --cell-px 20 --out leaky".split())
     leaky = {"source": "leaky", "split": "train"}
     parts = {"train": MAZES | {"size": 3}, "validation": leaky, "test": leaky | {"count": 4}}
-    data = RunData(DataSettings.parse(parts), seed=0)
+    data = RunData(DataSettings.parse(parts), seed=0, form="drawn")
     test, validation = set(data.test.puzzle_keys()), set(data.validation.puzzle_keys())
     assert (len(test), len(validation), len(test | validation)) == (4, 8, 12)
 
     def trained(run_data):
         return {run_data.training_example(index).key for index in range(200)}
 
-    assert trained(RunData(DataSettings.parse({"train": parts["train"]}), seed=0)) & test
+    assert (
+        trained(RunData(DataSettings.parse({"train": parts["train"]}), seed=0, form="drawn")) & test
+    )
     assert not trained(data) & (test | validation)
     with pytest.raises(UserError, match=r"Every puzzle of data.train is also held out"):
-        RunData(DataSettings.parse({"train": leaky, "test": leaky}), seed=0)
+        RunData(DataSettings.parse({"train": leaky, "test": leaky}), seed=0, form="drawn")

@@ -1,5 +1,7 @@
 """Parses the command line, and turns a user's mistake into one message and status 2."""
 
+import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,7 +13,7 @@ from visplan.common.errors import UserError
 
 app = App(
     name="visplan",
-    help="Teach image editors to solve visual puzzles, and measure whether they can.",
+    help="Teach models to solve visual puzzles, and measure whether they can.",
     help_format="plaintext",
     version=__version__,
     default_parameter=Parameter(negative=()),
@@ -24,6 +26,10 @@ app.command(commands.score, sort_key=3)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # torch's threads spin for long by default, which slows a run manyfold beside any other work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (UserError, CycloptsError) as error:

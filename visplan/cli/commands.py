@@ -13,39 +13,48 @@ def generate(
     task: str,
     /,
     *,
-    size: str,
     count: int,
     out: Path,
+    size: str | None = None,
     shape: str | None = None,
     split: Split = "train",
     seed: int = 0,
     question: str | None = None,
+    step_by_step: bool = False,
     resolution: int | None = None,
     cell_px: str | None = None,
     algorithm: str | None = None,
     ends: str | None = None,
     min_path: int | None = None,
     max_path: int | None = None,
+    source: list[str] | None = None,
+    variant: str | None = None,
     workers: Positive | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write puzzles to a folder that `datasets.load_dataset` opens.
 
     Args:
-        task: maze.
-        size: Sizes, ranges and grids, such as 5, 3-16, 3,8 or 4x6.
-        count: Puzzles for each shape and size.
+        task: maze, queens, jigsaw or keydoor.
+        count: Puzzles for each shape, size and question.
+        size: Sizes, ranges and grids, such as 5, 3-16, 3,8 or 2x1. For keydoor it defaults to 7.
         out: The dataset's folder. Each split is added to it by one command.
-        shape: Any of square (the default), hexagon, triangle and circle, with commas between.
+        shape: For mazes, any of square (the default), hexagon, triangle and circle.
         split: No puzzle is in two splits, whatever the seeds.
         seed: The same settings and seed give the same puzzles.
-        question: Which of the task's questions to ask.
+        question: Any of the task's, with commas between; by default the first. maze: solve, path.
+            queens: solve, coordinates. jigsaw: position, order, relation, rotation, mirror,
+            restore. keydoor: verify, locate, diagnose, plan.
+        step_by_step: Ask for reasoning first, and put it in the written target.
         resolution: The canvas's side in pixels; 512 unless --cell-px is given.
         cell_px: A cell's width in pixels. The canvas then grows with the size.
-        algorithm: Any of backtracking (the default), prim, wilson and kruskal.
-        ends: Any of opposite (the default), vertical, farthest, farthest-rim and random.
-        min_path: The fewest cells in a solution.
-        max_path: The most cells in a solution.
+        algorithm: For mazes, any of backtracking (the default), prim, wilson and kruskal.
+        ends: For mazes, any of opposite (the default), vertical, farthest, farthest-rim and random.
+        min_path: The fewest cells in a maze's solution.
+        max_path: The most cells in a maze's solution.
+        source: For jigsaws: geometric, document (by default both), a folder of pictures, or a
+            local or Hub image dataset. May be repeated.
+        variant: For jigsaws, any of standard (the default), rotated, blank and noise.
         workers: Processes; by default, one for each core. The rows do not depend on it.
         overwrite: Replace the split if the folder already has it.
     """
@@ -60,12 +69,15 @@ def generate(
         "count": count,
         "seed": seed,
         "question": question,
+        "step_by_step": step_by_step,
         "resolution": resolution,
         "cell_px": cell_px,
         "algorithm": algorithm,
         "ends": ends,
         "min_path": min_path,
         "max_path": max_path,
+        "source": source[0] if source and len(source) == 1 else source,
+        "variant": variant,
     }
     settings = puzzle_settings({key: value for key, value in given.items() if value is not None})
     rows = write_split(settings, split, out, workers or usable_cores(), overwrite)
@@ -98,31 +110,34 @@ def evaluate(
     seed: int = 0,
     batch_size: int = 16,
     sampler: list[str] | None = None,
+    step_by_step: bool = False,
+    fit_on: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Give a model k attempts at each puzzle, and report PASS@k. The same command resumes.
 
     Args:
-        model: A run folder, a model folder, a Hub id, or the baseline oracle.
-        data: A generated folder, an AMAZE folder or file, a Hub dataset id, or amaze-maze.
+        model: A run folder, a model folder, a Hub id, or a baseline: oracle, random or blind.
+        data: A generated folder, an AMAZE folder or file, a Hub dataset id, or a benchmark.
         out: The folder for records.jsonl, summary.json, report.html and the drawings.
         k: Attempts at each puzzle.
         split: By default test, or the only split that the data has.
         seed: An attempt's noise depends on this, its puzzle and its number.
         batch_size: Attempts that the model makes at once.
         sampler: A sampler setting to change, such as steps=16. May be repeated.
+        step_by_step: Ask for reasoning before each answer.
+        fit_on: Training data for blind. By default the train split of --data, or generated ones.
         overwrite: Replace results that the folder already holds.
     """
     from visplan.common.settings import assignment
     from visplan.common.team import Team
-    from visplan.data import open_data
     from visplan.evaluation import attempts
-    from visplan.evaluation.contestants import open_contestant
+    from visplan.evaluation.lineup import line_up
     from visplan.reports.page import present
 
     settings = attempts.EvalSettings.parse({"k": k, "seed": seed, "batch_size": batch_size}, "eval")
-    team, puzzles = Team.launched(), open_data(data, split)
-    contestant = open_contestant(model, dict(map(assignment, sampler or [])))
+    team, changes = Team.launched(), dict(map(assignment, sampler or []))
+    contestant, puzzles = line_up(model, data, split, changes, step_by_step, fit_on)
     attempts.evaluate(contestant, puzzles, out, settings, overwrite, team)
     if team.leads:
         present(out, puzzles)
@@ -134,8 +149,8 @@ def score(
     """Judge answers that were made elsewhere, and report PASS@k.
 
     Args:
-        data: A generated folder, an AMAZE folder or file, a Hub dataset id, or amaze-maze.
-        answers: CSV or JSON Lines with `id` and `file`. Rows with one id are its attempts.
+        data: A generated folder, an AMAZE folder or file, a Hub dataset id, or a benchmark.
+        answers: CSV or JSON Lines with `id`, and `file` or `text`. Rows with one id are attempts.
         out: The folder for records.jsonl, summary.json and report.html.
         split: By default test, or the only split that the data has.
         overwrite: Replace results that the folder already holds.

@@ -16,8 +16,11 @@ class PictureError(UserError):
     """A picture is missing, corrupt or too large."""
 
 
-def load_picture(source: Path | bytes, name: str) -> Image.Image:
-    """RGB, turned by its EXIF orientation, and laid on white where it is transparent."""
+def load_picture(source: Path | bytes, name: str, enough_px: int | None = None) -> Image.Image:
+    """RGB, turned by its EXIF orientation, and laid on white where it is transparent.
+
+    With `enough_px`, a JPEG may come smaller, though no side falls below that.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -25,6 +28,8 @@ def load_picture(source: Path | bytes, name: str) -> Image.Image:
         with opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if enough_px:
+                opened.draft(None, (enough_px, enough_px))
             opened.load()
             ImageOps.exif_transpose(opened, in_place=True)
             return as_rgb(opened)

@@ -2,11 +2,12 @@
 
 import base64
 import json
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from PIL import Image
 
@@ -15,65 +16,127 @@ from visplan.common.pictures import load_picture
 from visplan.common.seeds import digest
 from visplan.data.parquet import ParquetRows
 from visplan.data.sets import Entry, PuzzleSet
+from visplan.puzzles.example import Example, Puzzle
+from visplan.puzzles.maze import wording as maze_wording
 from visplan.puzzles.maze.amaze import amaze_grid, amaze_maze
+from visplan.puzzles.maze.moves import written_path
 from visplan.puzzles.maze.puzzle import Maze
-from visplan.puzzles.task import Example
+from visplan.puzzles.queens import wording as queens_wording
+from visplan.puzzles.queens.amaze import amaze_queens
+from visplan.puzzles.queens.puzzle import Queens
 
-MAZE_COLUMNS = ("id", "instruction", "m_original_img", "original_img", "sol_img", "metadata")
+Row = dict[str, Any]
 
 
 class AmazeSet(PuzzleSet):
+    task: ClassVar[str]
+    facts_column: ClassVar[str]  # of JSON
+    picture_columns: ClassVar[tuple[str, ...]] = ("m_original_img", "sol_img")
+
     def __init__(self, files: Sequence[ParquetRows], root: Path) -> None:
         self.name = str(root)
         self.rendering = "AMAZE"
-        self._places = []
-        found = []
+        self._places, self._contents = [], []
+        given_ids: list[str] = []
+        kinds = []
         for file in files:
-            for row, (given_id, text) in enumerate(
-                zip(*file.columns("id", "metadata"), strict=True)
-            ):
-                with _blaming(file, row):
-                    grid = amaze_grid(json.loads(text))
+            file.require("id", "instruction", self.facts_column, *self.picture_columns)
+            ids, texts = file.columns("id", self.facts_column)
+            given_ids += map(str, ids)
+            for row, text in enumerate(texts):
+                with self._blaming(file, row):
+                    kinds.append(self._shape_and_size(json.loads(text)))
                 self._places.append((file, row))
-                found.append((str(given_id), grid, digest(text)))
+                self._contents.append(digest(text))
         names = [(file.path.relative_to(root).as_posix(), row) for file, row in self._places]
-        ids = _unique_ids([given_id for given_id, _, _ in found], names)
         self.entries = [
-            Entry(unique_id, "maze", "solve", grid.shape, max(grid.rows, grid.columns))
-            for unique_id, (_, grid, _) in zip(ids, found, strict=True)
+            Entry(unique_id, self.task, "solve", *kind)
+            for unique_id, kind in zip(_unique_ids(given_ids, names), kinds, strict=True)
         ]
-        self._contents = [content for _, _, content in found]
+
+    @abstractmethod
+    def _shape_and_size(self, facts: Any) -> tuple[str, int]: ...
+
+    @abstractmethod
+    def _puzzle(self, row: Row) -> Maze | Queens: ...
+
+    @abstractmethod
+    def _answer_and_reasoning(self, puzzle: Puzzle) -> tuple[str, str]: ...
 
     def fingerprint(self) -> str:
         # AMAZE's ids do not derive from the content.
         return digest(super().fingerprint(), *sorted(self._contents))
 
     def puzzle_keys(self) -> list[str]:
-        return [self._maze(index).key for index in range(len(self))]
-
-    def _maze(self, index: int) -> Maze:
-        file, number = self._places[index]
-        row = file[number]
-        with _blaming(file, number):
-            return amaze_maze(json.loads(row["metadata"]), _picture(row, "original_img"))
+        keys = []
+        for file, number in self._places:
+            with self._blaming(file, number):
+                keys.append(self._puzzle(file[number]).key)
+        return keys
 
     def __getitem__(self, index: int) -> Example:
         file, number = self._places[index]
-        entry, row, maze = self.entries[index], file[number], self._maze(index)
-        with _blaming(file, number):
+        row = file[number]
+        with self._blaming(file, number):
+            puzzle = self._puzzle(row)
             image, target = _picture(row, "m_original_img"), _picture(row, "sol_img")
             mask = _picture(row, "mask_img") if row.get("mask_img") else None
-            if {image.size, target.size} != {(maze.frame.width, maze.frame.height)}:
+            if {image.size, target.size} != {(puzzle.frame.width, puzzle.frame.height)}:
                 raise ValueError("its pictures differ in size")
+        answer, reasoning = self._answer_and_reasoning(puzzle)
         return Example(
-            **entry._asdict(),
-            key=maze.key,
+            **self.entries[index]._asdict(),
+            key=puzzle.key,
             prompt=row["instruction"],
             image=image,
             target_image=target,
-            puzzle=maze.to_json(),
+            target_text=answer,
+            reasoning=reasoning,
+            puzzle=puzzle.to_json(),
             solution_mask=mask and mask.resize(image.size).convert("1", dither=Image.Dither.NONE),
         )
+
+    @contextmanager
+    def _blaming(self, file: ParquetRows, row: int) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+            lacks = f"its `{self.facts_column}` lacks {error}"
+            cause = lacks if isinstance(error, KeyError) else str(error)
+            raise UserError(
+                f"{file.path}, row {row}, is not a usable AMAZE {self.task} puzzle: "
+                f"{cause.rstrip('.')}. Remove or regenerate that row."
+            ) from error
+
+
+class AmazeMazes(AmazeSet):
+    task, facts_column = "maze", "metadata"
+    picture_columns = (*AmazeSet.picture_columns, "original_img")
+
+    def _shape_and_size(self, facts: Any) -> tuple[str, int]:
+        grid = amaze_grid(facts)
+        return grid.shape, max(grid.rows, grid.columns)
+
+    def _puzzle(self, row: Row) -> Maze:
+        return amaze_maze(json.loads(row["metadata"]), _picture(row, "original_img"))
+
+    def _answer_and_reasoning(self, puzzle: Puzzle) -> tuple[str, str]:
+        assert isinstance(puzzle, Maze)
+        return written_path(puzzle.grid, puzzle.solution), maze_wording.reasoning_for(puzzle)
+
+
+class AmazeQueens(AmazeSet):
+    task, facts_column = "queens", "sample_json"
+
+    def _shape_and_size(self, facts: Any) -> tuple[str, int]:
+        return "square", int(facts["n"])
+
+    def _puzzle(self, row: Row) -> Queens:
+        return amaze_queens(json.loads(row["sample_json"]), _picture(row, "m_original_img").size)
+
+    def _answer_and_reasoning(self, puzzle: Puzzle) -> tuple[str, str]:
+        assert isinstance(puzzle, Queens)
+        return queens_wording.written_queens(puzzle.solution), queens_wording.reasoning_for(puzzle)
 
 
 def _unique_ids(ids: list[str], places: list[tuple[str, int]]) -> list[str]:
@@ -84,20 +147,8 @@ def _unique_ids(ids: list[str], places: list[tuple[str, int]]) -> list[str]:
     return [i if counts[i] == 1 else f"{i}#{row}" for i, (_, row) in zip(ids, places, strict=True)]
 
 
-def _picture(row: dict[str, Any], column: str) -> Image.Image:
+def _picture(row: Row, column: str) -> Image.Image:
     if not row[column]:
         raise ValueError(f"`{column}` is empty")
     # What comes before a comma is a `data:` prefix.
     return load_picture(base64.b64decode(row[column].rpartition(",")[2]), f"`{column}`")
-
-
-@contextmanager
-def _blaming(file: ParquetRows, row: int) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, ValueError, LookupError, TypeError) as error:
-        cause = f"its metadata lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise UserError(
-            f"{file.path}, row {row}, is not a usable AMAZE maze: {cause.rstrip('.')}. "
-            "Remove or regenerate that row."
-        ) from error

@@ -13,6 +13,7 @@ BENCHMARKS: dict[str, list[dict[str, object]]] = {
         {**_AMAZE, "shape": "triangle", "algorithm": "backtracking", "ends": "vertical"},
         {**_AMAZE, "shape": "circle", "algorithm": "backtracking", "ends": "vertical"},
     ],
+    "amaze-queens": [{**_AMAZE, "task": "queens", "size": "4-10"}],
 }
 
 

@@ -34,7 +34,7 @@ def write_card(folder: Path) -> None:
     ]
     tasks = sorted({description["settings"]["task"] for description in splits.values()})
     header = {
-        "task_categories": ["image-to-image"],
+        "task_categories": ["image-to-image", "image-text-to-text"],
         "tags": ["visplan", "synthetic", *tasks],
         "configs": [{"config_name": "default", "data_files": files}],
     }
@@ -46,6 +46,6 @@ def write_card(folder: Path) -> None:
         parts += [
             f"## {split}\n\n{sum(description['rows'].values())} rows, made by visplan "
             f"{description['visplan']} with these settings:\n\n```yaml\n{listed}```\n",
-            f"| Shape and size | Rows |\n|---|---|\n{counts}",
+            f"| Puzzles | Rows |\n|---|---|\n{counts}",
         ]
     write_text(folder / "README.md", "\n".join(parts))

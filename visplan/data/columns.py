@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from visplan.common.pictures import load_picture, png_bytes
-from visplan.puzzles.task import Example
+from visplan.puzzles.example import Example
 
 FORMAT = 1
 FORMAT_KEY = b"visplan_format"

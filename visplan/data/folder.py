@@ -20,9 +20,8 @@ from visplan.common.settings import differences
 from visplan.data.card import DESCRIPTION, is_our_card, write_card
 from visplan.data.columns import FORMAT, arrow_schema, to_row
 from visplan.data.generated import distinct_puzzles, shortfall
-from visplan.puzzles.registry import task_named
+from visplan.puzzles.settings import PuzzleSettings
 from visplan.puzzles.splits import SPLITS, Split
-from visplan.puzzles.task import PuzzleSettings
 
 _ROWS_IN_A_GROUP = 32  # small, because a shuffled reader loads a whole group for each row
 _GROUPS_IN_A_FILE = 256
@@ -32,9 +31,12 @@ def write_split(
     settings: PuzzleSettings, split: Split, out: Path, workers: int = 1, overwrite: bool = False
 ) -> int:
     """Adds a split to the folder and returns its number of rows, which no `workers` changes."""
-    wanted = settings.model_dump(mode="json")
     _refuse_foreign_folder(out)
+    wanted = settings.model_dump(mode="json")
+    if inputs := settings.inputs():
+        wanted["source_files"] = inputs
     with claimed(out):
+        _check_same_files(out, wanted, split, overwrite)
         if (out / split).exists() and not overwrite:
             stored = read_json(out / split / DESCRIPTION)
             check_format(stored.get("format"), FORMAT, str(out / split))
@@ -66,6 +68,21 @@ def _refuse_foreign_folder(out: Path) -> None:
             raise UserError(f"{path} was not written by visplan. Choose another --out.")
 
 
+def _check_same_files(out: Path, wanted: dict[str, Any], split: Split, overwrite: bool) -> None:
+    """Adding or removing a picture can move others to another split."""
+    for other in (name for name in SPLITS if name != split and (out / name).exists()):
+        stored = read_json(out / other / DESCRIPTION)["settings"]
+        same_source = stored.get("source") == wanted.get("source")
+        if same_source and stored.get("source_files") != wanted.get("source_files"):
+            problem = (
+                f"The source's pictures have changed since the {other} split of {out} was made, "
+                "so the two splits could share some. Make every split again, with --overwrite."
+            )
+            if not overwrite:
+                raise UserError(problem)
+            warn(problem)
+
+
 def _rows(
     settings: PuzzleSettings, split: Split, mapper: Mapper, counts: Counter[str]
 ) -> Iterator[dict[str, Any]]:
@@ -74,18 +91,19 @@ def _rows(
     with progress_bar() as bar:
         job = bar.add_task(f"Generating {split}", total=settings.count * len(combinations))
         for combination in combinations:
+            name = settings.name_of(combination)
             puzzles = (text for _, text in distinct_puzzles(settings, combination, split, mapper))
-            for row in mapper(partial(_row, settings.task), puzzles):
-                counts[str(combination)] += 1
+            for row in mapper(partial(_row, settings), puzzles):
+                counts[name] += 1
                 bar.advance(job)
                 yield row
-            if (found := counts[str(combination)]) < settings.count:
-                warn(shortfall(combination, split, found, settings.count))
+            if (found := counts[name]) < settings.count:
+                warn(shortfall(name, split, found, settings.count))
         bar.update(job, total=counts.total())
 
 
-def _row(task: str, puzzle_json: str) -> dict[str, Any]:
-    return to_row(task_named(task).example(puzzle_json))
+def _row(settings: PuzzleSettings, puzzle_json: str) -> dict[str, Any]:
+    return to_row(settings.example(puzzle_json))
 
 
 def _write_files(rows: Iterator[dict[str, Any]], folder: Path, stem: str) -> None:

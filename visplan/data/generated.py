@@ -8,15 +8,9 @@ from typing import Any
 from visplan.common.parallel import Mapper
 from visplan.common.seeds import Draws
 from visplan.data.sets import Entry, PuzzleSet
-from visplan.puzzles.registry import task_named
+from visplan.puzzles.example import Example
+from visplan.puzzles.settings import DEFAULT_RESOLUTION, Combination, PuzzleSettings
 from visplan.puzzles.splits import Split
-from visplan.puzzles.task import (
-    DEFAULT_RESOLUTION,
-    Combination,
-    Example,
-    PuzzleSettings,
-    example_id,
-)
 
 _PATIENCE = 2000  # draws in a row without a new puzzle before we conclude that none is left
 
@@ -49,7 +43,7 @@ def _key_and_json(
     return puzzle.key, puzzle.to_json()
 
 
-def shortfall(combination: Combination, split: Split, found: int, asked: int) -> str:
+def shortfall(combination: str, split: Split, found: int, asked: int) -> str:
     return (
         f"{combination}: only {found} distinct {split} {'puzzle' if found == 1 else 'puzzles'} "
         f"found with these settings, fewer than the {asked} asked for."
@@ -69,19 +63,21 @@ class GeneratedSet(PuzzleSet):
         assert settings.count is not None
         self.name = f"generated {settings.task} ({split})"
         self.rendering = rendering_of(settings)
+        self._settings = settings
         self.entries = []
         self.shortfalls: list[str] = []
         self._puzzles: list[tuple[str, str]] = []
         for combination in settings.combinations():
             puzzles = list(distinct_puzzles(settings, combination, split))
             if len(puzzles) < settings.count:
-                self.shortfalls.append(shortfall(combination, split, len(puzzles), settings.count))
+                name = settings.name_of(combination)
+                self.shortfalls.append(shortfall(name, split, len(puzzles), settings.count))
             self._puzzles += puzzles
-            kind = settings.task, settings.question, combination.shape, combination.size
-            self.entries += [Entry(example_id(settings.task, text), *kind) for _, text in puzzles]
+            kind = settings.task, combination.question, combination.shape, combination.size
+            self.entries += [Entry(settings.id_of(text), *kind) for _, text in puzzles]
 
     def __getitem__(self, index: int) -> Example:
-        return task_named(self.entries[index].task).example(self._puzzles[index][1])
+        return self._settings.example(self._puzzles[index][1])
 
     def puzzle_keys(self) -> list[str]:
         return [key for key, _ in self._puzzles]
@@ -93,10 +89,12 @@ class EndlessStream:
     def __init__(self, parts: Sequence[PuzzleSettings], split: Split, seed: int = 0) -> None:
         self._split, self._seed = split, seed
         reseeded = [part.model_copy(update={"seed": part.seed + (seed << 32)}) for part in parts]
+        # This also reads any source pictures, before loader processes each would.
+        self.inputs = [inputs for part in parts if (inputs := part.inputs())]
         self.choices = [(part, choice) for part in reseeded for choice in part.combinations()]
 
     def __getitem__(self, index: int) -> Example:
         seeds = self._seed, self.choices[0][0].seed
         settings, combination = Draws("combination", *seeds, index).choice(self.choices)
         puzzle = settings.puzzle(combination, self._split, index)
-        return task_named(settings.task).example(puzzle.to_json())
+        return settings.example(puzzle.to_json())

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from visplan.common.errors import UserError, check_format
-from visplan.data.columns import FORMAT, FORMAT_KEY, from_row
+from visplan.data.columns import COLUMNS, FORMAT, FORMAT_KEY, from_row
 from visplan.data.sets import Entry, PuzzleSet
+from visplan.puzzles.example import Example
 from visplan.puzzles.registry import task_named
-from visplan.puzzles.task import Example
 
 
 class ParquetRows:
@@ -39,6 +39,13 @@ class ParquetRows:
                 f"{self.path} is not a readable parquet file ({error}). Copy or generate it again."
             ) from error
 
+    def require(self, *names: str) -> None:
+        if missing := [name for name in names if name not in self.column_names]:
+            raise UserError(
+                f"{self.path} is not a whole visplan or AMAZE file: it lacks the columns "
+                f"{', '.join(missing)}."
+            )
+
     def columns(self, *names: str) -> list[list[Any]]:
         with self._opened() as file:
             table = file.read(list(names))
@@ -57,14 +64,16 @@ class StoredSet(PuzzleSet):
     """One file that `visplan generate` wrote, or a copy of it that `datasets` saved."""
 
     def __init__(self, rows: ParquetRows) -> None:
+        rows.require(*COLUMNS)
         # `datasets` drops our mark when it rewrites a file. Each puzzle has a version too.
         check_format(int(rows.metadata.get(FORMAT_KEY, FORMAT)), FORMAT, str(rows.path))
         self._rows = rows
         self.name = str(rows.path)
         self.rendering = "as stored"
         self.entries = [Entry(*row) for row in zip(*rows.columns(*Entry._fields), strict=True)]
-        for task in {entry.task for entry in self.entries}:
-            task_named(task)
+        for task, question in {(entry.task, entry.question) for entry in self.entries}:
+            if question not in task_named(task).settings.questions:
+                raise UserError(f"{rows.path} asks '{question}', which is no {task} question.")
 
     def __getitem__(self, index: int) -> Example:
         return from_row(self._rows[index])

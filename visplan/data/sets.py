@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from visplan.common.seeds import digest
-from visplan.puzzles.task import Example
+from visplan.puzzles.example import Example
 
 
 class Entry(NamedTuple):

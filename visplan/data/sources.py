@@ -7,9 +7,8 @@ from pathlib import Path, PurePath
 from visplan.common.console import warn
 from visplan.common.errors import UserError, suggestion
 from visplan.common.hub import could_be_hub_id
-from visplan.data.amaze import MAZE_COLUMNS, AmazeSet
+from visplan.data.amaze import AmazeMazes, AmazeQueens, AmazeSet
 from visplan.data.benchmarks import BENCHMARKS, open_benchmark
-from visplan.data.columns import COLUMNS
 from visplan.data.parquet import ParquetRows, StoredSet
 from visplan.data.sets import JoinedSet, PuzzleSet
 from visplan.puzzles.splits import Split
@@ -23,6 +22,10 @@ _SPLIT_WORDS: dict[str, Split] = {
 }
 
 
+class MissingSplitError(UserError):
+    """The data opens, but lacks the split that was asked for."""
+
+
 def open_data(source: str | Path, split: Split | None = None) -> PuzzleSet:
     """A generated folder, an AMAZE folder or file, a Hub dataset id or a benchmark's name.
 
@@ -31,7 +34,7 @@ def open_data(source: str | Path, split: Split | None = None) -> PuzzleSet:
     name, path = str(source), Path(source).expanduser()
     if name in BENCHMARKS:
         if split not in (None, "test"):
-            raise UserError(f"{name} is a test set: it has no {split} split.")
+            raise MissingSplitError(f"{name} is a test set: it has no {split} split.")
         return open_benchmark(name)
     if path.is_file():
         root, files = path.parent, [path]
@@ -72,7 +75,7 @@ def _choose_split(files: list[Path], split: Split | None, name: str) -> list[Pat
         return files
     if (split or "test") not in by_split:
         present = " and ".join(sorted(filter(None, by_split)))
-        raise UserError(
+        raise MissingSplitError(
             f"{name} has no {split or 'test'} split, only {present}. "
             "Generate that split, or name the one to use with `split`."
         )
@@ -83,32 +86,15 @@ def _choose_split(files: list[Path], split: Split | None, name: str) -> list[Pat
 
 def _read(files: list[Path], root: Path) -> list[PuzzleSet]:
     parts: list[PuzzleSet] = []
-    amaze, queens = [], []
+    amaze: dict[type[AmazeSet], list[ParquetRows]] = defaultdict(list)
     for rows in map(ParquetRows, files):
-        if "sample_json" in rows.column_names:
-            queens.append(rows.path)
+        if AmazeQueens.facts_column in rows.column_names:
+            amaze[AmazeQueens].append(rows)
         elif "m_original_img" in rows.column_names:
-            _require_columns(rows, list(MAZE_COLUMNS))
-            amaze.append(rows)
+            amaze[AmazeMazes].append(rows)
         else:
-            _require_columns(rows, list(COLUMNS))
             parts.append(StoredSet(rows))
-    if amaze:
-        parts.append(AmazeSet(amaze, root))
-    if queens:
-        problem = f"{queens[0]} holds queens puzzles, and this visplan reads only mazes."
-        if not parts:
-            raise UserError(problem)
-        warn(f"{problem} It is left out.")
-    return parts
-
-
-def _require_columns(rows: ParquetRows, required: list[str]) -> None:
-    if missing := [name for name in required if name not in rows.column_names]:
-        raise UserError(
-            f"{rows.path} is not a whole visplan or AMAZE file: it lacks the columns "
-            f"{', '.join(missing)}."
-        )
+    return [*parts, *(kind(of_kind, root) for kind, of_kind in amaze.items())]
 
 
 def _download(name: str, split: Split | None) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, PositiveInt
 
 from visplan.common import files
+from visplan.common.answers import Answer
 from visplan.common.console import notice, progress_bar
 from visplan.common.errors import UserError
 from visplan.common.parallel import batched
@@ -20,8 +21,7 @@ from visplan.data.sets import PuzzleSet
 from visplan.evaluation import results
 from visplan.evaluation.contestants import Attempter, Contestant
 from visplan.evaluation.records import Record, failed_to_run, judged
-from visplan.models.interface import Answer
-from visplan.puzzles.task import Example
+from visplan.puzzles.example import Example
 
 MAX_K = 1000
 
@@ -60,7 +60,7 @@ def evaluate(
                     files.append_json_lines(out / results.RECORDS, records)
                 bar.advance(task, len(records))
         if team.leads:
-            results.finish(out, puzzles, k)
+            results.finish(out, puzzles, k, find_leaks=contestant.is_blind)
 
 
 def first_attempts(

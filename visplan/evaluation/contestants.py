@@ -1,13 +1,13 @@
-"""Whoever answers: a model, which is shown pixels and a prompt alone, or a baseline."""
+"""Whoever answers. A model is shown pixels and a prompt alone."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from visplan.common.errors import UserError
-from visplan.models.interface import Answer, Request, Solver
-from visplan.puzzles.task import Example
+from visplan.common.answers import Answer, Form
+from visplan.models.interface import Request, Solver
+from visplan.puzzles.example import Example
 
 Attempter = Callable[[Sequence[Example], Sequence[int]], Sequence[Answer]]
 
@@ -19,6 +19,8 @@ class Contestant:
     attempt: Attempter  # takes a seed for each example
     sampler: dict[str, Any] = field(default_factory=dict)
     trained_on: list[dict[str, Any]] = field(default_factory=list)
+    form: Form | None = None  # a baseline answers in either
+    is_blind: bool = False
 
 
 def ask(solver: Solver, examples: Sequence[Example], seeds: Sequence[int]) -> Sequence[Answer]:
@@ -26,16 +28,7 @@ def ask(solver: Solver, examples: Sequence[Example], seeds: Sequence[int]) -> Se
     return solver.answer([Request(example.image, example.prompt, seed) for example, seed in pairs])
 
 
-def _oracle(examples: Sequence[Example], _seeds: Sequence[int]) -> list[Answer]:
-    return [example.target_image or example.target_text or "" for example in examples]
-
-
 def open_contestant(name: str, sampler: Mapping[str, Any]) -> Contestant:
-    if name == "oracle":
-        if sampler:
-            raise UserError(f"{name} is a baseline: it has no sampler to set.")
-        return Contestant(name, name, _oracle)
-
     from visplan.models.devices import best_device
     from visplan.models.loading import load_model
 
@@ -48,4 +41,5 @@ def open_contestant(name: str, sampler: Mapping[str, Any]) -> Contestant:
         partial(ask, model),
         model.sampler.model_dump(mode="json"),
         [cell.model_dump() for cell in loaded.passport.trained_on],
+        model.form,
     )

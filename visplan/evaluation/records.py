@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from visplan.models.interface import Answer
+from visplan.common.answers import Answer
+from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.registry import task_named, verify
-from visplan.puzzles.task import Example, Verdict
 
 Record = dict[str, Any]
 
@@ -21,6 +21,7 @@ def failed_to_run(example: Example, attempt: int, reason: str, detail: str) -> R
 
 
 def record_of(example: Example, attempt: int, verdict: Verdict) -> Record:
+    task = task_named(example.task)
     return {
         "id": example.id,
         "key": example.key,
@@ -33,6 +34,8 @@ def record_of(example: Example, attempt: int, verdict: Verdict) -> Record:
         "failure": verdict.failure,
         "reason": verdict.reason,
         "where": verdict.where,
-        **dict.fromkeys(task_named(example.task).metrics),
+        "chance": task.chance(example),
+        **task.traits(example),
+        **dict.fromkeys(task.metrics),
         **verdict.metrics,
     }

@@ -10,6 +10,7 @@ from visplan.common import files
 from visplan.common.errors import UserError, check_format
 from visplan.common.settings import differences
 from visplan.data.sets import PuzzleSet
+from visplan.evaluation.leaks import above_chance
 from visplan.evaluation.records import Record
 from visplan.evaluation.summary import summarise
 from visplan.puzzles.registry import task_named
@@ -68,12 +69,16 @@ def begin_writing(folder: Path, manifest: dict[str, Any], kept: list[Record]) ->
     files.write_json_lines(folder / RECORDS, kept)
 
 
-def finish(folder: Path, puzzles: PuzzleSet, k: int, **counts: object) -> dict[str, Any]:
+def finish(
+    folder: Path, puzzles: PuzzleSet, k: int, find_leaks: bool = False, **counts: object
+) -> dict[str, Any]:
     """Puts the records in the data's order, and writes their summary."""
     records = files.read_json_lines(folder / RECORDS)
     records.sort(key=lambda record: (puzzles.index_of[record["id"]], record["attempt"]))
     files.write_json_lines(folder / RECORDS, records)
     summary = summarise(records, k, puzzles.equal_cells)
+    if find_leaks:
+        summary["leaks"] = above_chance(summary)
     breakdowns = {name: summary.pop(name) for name in list(summary) if name.startswith("by_")}
     summary |= {**counts, "format": FORMAT, **breakdowns}
     files.write_json(folder / SUMMARY, summary)

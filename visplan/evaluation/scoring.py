@@ -12,8 +12,8 @@ from visplan.data.sets import PuzzleSet
 from visplan.evaluation import results
 from visplan.evaluation.answer_lists import Given, picture_path, read_answers
 from visplan.evaluation.attempts import MAX_K
-from visplan.evaluation.records import Record, failed_to_run, judged, record_of
-from visplan.puzzles.task import Example, Verdict
+from visplan.evaluation.records import Record, failed_to_run, judged
+from visplan.puzzles.example import Example
 
 
 def score(puzzles: PuzzleSet, answers: Path, out: Path, overwrite: bool = False) -> None:
@@ -52,9 +52,7 @@ def score(puzzles: PuzzleSet, answers: Path, out: Path, overwrite: bool = False)
 
 
 def _judge(example: Example, attempt: int, given: Given, folder: Path) -> Record:
-    if not given.value.strip():
-        record = record_of(example, attempt, Verdict("no_answer", "empty", {}))
-    elif given.column == "text":
+    if given.column == "text" or not given.value.strip():
         record = judged(example, attempt, given.value)
     else:
         try:

@@ -21,14 +21,28 @@ _BREAKDOWNS = {
 
 def summarise(records: Sequence[Record], k: int, equal_cells: bool = False) -> dict[str, Any]:
     """Every puzzle needs at least `k` records, those of attempts that failed to run included."""
-    summary = _scores(records, k, equal_cells)
+    equal = CELL if equal_cells else ()
+    summary = _scores(records, k, equal)
     summary |= {"k": k, "weighting": "cells" if equal_cells else "puzzles"}
-    for name, fields in _BREAKDOWNS.items():
+    tasks = {name: task_named(name) for name in dict.fromkeys(record["task"] for record in records)}
+    summary["means"] = [
+        {"task": name, "questions": task.averaged} | _scores(chosen, k, ("question",))
+        for name, task in tasks.items()
+        if (chosen := _having_all(records, name, task.averaged))
+    ]
+    facets = {f"by_{it}": (*CELL[:2], it) for task in tasks.values() for it in task.facets}
+    for name, fields in (_BREAKDOWNS | facets).items():
+        groups = grouped((record for record in records if fields[-1] in record), fields)
         summary[name] = [
-            dict(zip(fields, values, strict=True)) | _scores(group, k, equal_cells)
-            for values, group in grouped(records, fields).items()
+            dict(zip(fields, values, strict=True)) | _scores(groups[values], k, equal)
+            for values in (sorted(groups) if name in facets else groups)
         ]
     return summary
+
+
+def _having_all(records: Sequence[Record], task: str, questions: Sequence[str]) -> list[Record]:
+    chosen = [it for it in records if it["task"] == task and it["question"] in questions]
+    return chosen if {record["question"] for record in chosen} == set(questions) else []
 
 
 def grouped(
@@ -40,11 +54,12 @@ def grouped(
     return dict(groups)
 
 
-def _scores(records: Sequence[Record], k: int, equal_cells: bool) -> dict[str, Any]:
+def _scores(records: Sequence[Record], k: int, equal: Sequence[str]) -> dict[str, Any]:
+    """Groups of puzzles that differ in the fields `equal` count equally."""
     puzzles = list(grouped(records, ["id"]).values())
-    cells = [tuple(attempts[0][field] for field in CELL) for attempts in puzzles]
-    cell_sizes = Counter(cells)
-    weights = [1 / cell_sizes[cell] if equal_cells else 1.0 for cell in cells]
+    groups = [tuple(attempts[0][field] for field in equal) for attempts in puzzles]
+    group_sizes = Counter(groups)
+    weights = [1 / group_sizes[group] for group in groups]
     solved = [sum(record["solved"] for record in attempts) for attempts in puzzles]
     errors = [sum(record["failure"] == "error" for record in attempts) for attempts in puzzles]
 
@@ -53,11 +68,13 @@ def _scores(records: Sequence[Record], k: int, equal_cells: bool) -> dict[str, A
         return weighted_mean(each, weights)
 
     scores: dict[str, Any] = {}
-    intervals, bounds = {}, {}
+    intervals, bounds, chance = {}, {}, {}
     at_best = [s + e for s, e in zip(solved, errors, strict=True)]
     for tries in range(1, k + 1):
         name, lowest = f"pass@{tries}", estimate(solved, tries)
         scores[name] = None if any(errors) else round(lowest, 10)
+        lucky = [1 - (1 - attempts[0]["chance"]) ** tries for attempts in puzzles]
+        chance[name] = round(weighted_mean(lucky, weights), 10)
         if any(errors):
             bounds[name] = [round(lowest, 10), round(estimate(at_best, tries), 10)]
         else:
@@ -65,6 +82,7 @@ def _scores(records: Sequence[Record], k: int, equal_cells: bool) -> dict[str, A
     return scores | {
         "intervals": intervals,
         "bounds": bounds,
+        "chance": chance,
         "puzzles": len(puzzles),
         "attempts": len(records),
         "errors": sum(errors),

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from PIL import Image
 
-Answer = Image.Image | str
+from visplan.common.answers import Answer
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import torch
 
+from visplan.common.answers import Answer, Form
 from visplan.common.settings import Settings
-from visplan.models.interface import Answer, Request
+from visplan.models.interface import Request
 from visplan.models.settings import LoraSettings
 
 
@@ -27,6 +28,7 @@ Preparer = Callable[[Request, Answer], Sample]
 class Model(torch.nn.Module, ABC):
     """Calling it gives the summed loss, so that accelerate can wrap it whole."""
 
+    form: ClassVar[Form] = "drawn"
     architecture_settings: ClassVar[type[Settings]]
     objective_settings: ClassVar[type[Settings]]
     sampler_settings: ClassVar[type[Settings]]

@@ -1,15 +1,28 @@
 """Every task, by name."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 
-from PIL import Image
-
+from visplan.common.answers import Answer, Form
 from visplan.common.errors import UserError, suggestion
 from visplan.common.pictures import as_rgb
-from visplan.puzzles.maze.task import MAZE
-from visplan.puzzles.task import Example, PuzzleSettings, Task, Verdict
+from visplan.puzzles import prompts
+from visplan.puzzles.example import Example, Verdict
+from visplan.puzzles.jigsaw.task import JigsawTask
+from visplan.puzzles.keydoor.task import KeyDoorTask
+from visplan.puzzles.maze.task import MazeTask
+from visplan.puzzles.queens.task import QueensTask
+from visplan.puzzles.settings import PuzzleSettings
+from visplan.puzzles.task import DrawnTask, Task
 
-TASKS: dict[str, Task] = {"maze": MAZE}
+TASKS: dict[str, Task] = {
+    "maze": MazeTask(),
+    "queens": QueensTask(),
+    "jigsaw": JigsawTask(),
+    "keydoor": KeyDoorTask(),
+}
+MAX_REPLY_CHARACTERS = 200_000
 
 
 def task_named(name: str) -> Task:
@@ -23,8 +36,47 @@ def puzzle_settings(values: Mapping[str, object]) -> PuzzleSettings:
     return task_named(name).settings.parse(values, name)
 
 
-def verify(example: Example, answer: Image.Image | str) -> Verdict:
-    """Judge a drawn answer, of any resolution, by the rules of the example's task."""
-    if isinstance(answer, str):
-        raise UserError(f"A {example.task} takes a drawn answer. List a `file`, not a `text`.")
-    return task_named(example.task).verify(example, as_rgb(answer))
+def verify(example: Example, answer: Answer) -> Verdict:
+    """Judge a drawing of any resolution, or a model's reply, by the rules of the example's task."""
+    task = task_named(example.task)
+    if not isinstance(answer, str):
+        if example.target_image is not None and isinstance(task, DrawnTask):
+            return task.judge_drawing(example, as_rgb(answer))
+        reason = "wrong_form"
+    elif len(answer) > MAX_REPLY_CHARACTERS:
+        reason = "too_long"
+    elif not answer.strip():
+        reason = "empty"
+    elif example.target_text is None:
+        reason = "wrong_form"
+    else:
+        return task.judge_text(example, answer)
+    return replace(task.judge_text(example, ""), reason=reason)
+
+
+def question_in_form(task_name: str, question: str, form: Form) -> str:
+    task = task_named(task_name)
+    if task.form(question) == form:
+        return question
+    if isinstance(task, DrawnTask) and question in task.counterparts:
+        return task.counterparts[question]
+    raise UserError(
+        f"The {task_name} question '{question}' has no {form} answer, which is all that this model "
+        "gives. Choose other puzzles or another model."
+    )
+
+
+def in_form(example: Example, form: Form) -> Example:
+    """The same puzzle under the same id, asked so that its answer has this form."""
+    task, question = TASKS[example.task], question_in_form(example.task, example.question, form)
+    if question == example.question:
+        return example
+    assert isinstance(task, DrawnTask)
+    puzzle = json.dumps(json.loads(example.puzzle) | {"question": question}, separators=(",", ":"))
+    asked = task.reask(replace(example, question=question, puzzle=puzzle))
+    return prompts.step_by_step(asked, form) if prompts.is_step_by_step(example) else asked
+
+
+def step_by_step(example: Example) -> Example:
+    """The same puzzle with a prompt that asks for reasoning first."""
+    return prompts.step_by_step(example, TASKS[example.task].form(example.question))

@@ -7,10 +7,22 @@ from typing import Any, Self
 from visplan.common.files import read_json
 from visplan.evaluation.results import MANIFEST, SUMMARY
 from visplan.evaluation.summary import CELL
-
-Scores = dict[str, Any]
+from visplan.puzzles.registry import task_named
+from visplan.reports.numbers import Scores
 
 _FEW_PUZZLES = 100
+
+
+@dataclass(frozen=True)
+class Facet:
+    """One question's scores by a trait of its puzzles, such as their source."""
+
+    name: str
+    rows: dict[str | int, Scores]
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows.values() for name in row["metrics"]))
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,7 @@ class Grid:
     shapes: dict[str, Scores]
     sizes: list[int]
     cells: dict[tuple[str, int], Scores]
+    facets: list[Facet]
 
 
 @dataclass(frozen=True)
@@ -42,11 +55,11 @@ class Outcome:
         trained = {_place(cell) for cell in self.manifest["model"].get("trained_on", [])}
         grids = []
         for total in self.summary["by_task"]:
-            kind = total["task"], total["question"]
-            shapes, cells = (
-                [row for row in self.summary[name] if (row["task"], row["question"]) == kind]
-                for name in ("by_shape", "by_cell")
-            )
+            shapes, cells = self._rows("shape", total), self._rows("cell", total)
+            facets = [
+                Facet(name, {row[name]: row for row in self._rows(name, total)})
+                for name in task_named(total["task"]).facets
+            ]
             grids.append(
                 Grid(
                     title=f"{total['task']} ({total['question']})",
@@ -57,9 +70,20 @@ class Outcome:
                         (row["shape"], row["size"]): row | {"trained": _place(row) in trained}
                         for row in cells
                     },
+                    # A facet with one value repeats the total, so one at most is kept.
+                    facets=[it for it in facets if len(it.rows) > 1]
+                    or [it for it in facets if it.metrics][:1],
                 )
             )
         return grids
+
+    def _rows(self, breakdown: str, total: Scores) -> list[Scores]:
+        rows = self.summary[f"by_{breakdown}"]
+        return [row for row in rows if all(row[field] == total[field] for field in CELL[:2])]
+
+    def means(self) -> list[tuple[str, Scores]]:
+        means = self.summary["means"]
+        return [(f"{it['task']}, mean of {', '.join(it['questions'])}", it) for it in means]
 
     def caveats(self) -> list[str]:
         """What a reader must know before quoting the numbers."""
@@ -76,29 +100,17 @@ class Outcome:
         if unknown := summary.get("unknown_ids"):
             listed = ", ".join(unknown[:5]) + (", …" if len(unknown) > 5 else "")
             lines.append(f"Left out, because the data lacks their ids ({len(unknown)}): {listed}")
-        if summary["puzzles"] < _FEW_PUZZLES:
-            lines.append(f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval.")
+        if few := [row for row in summary["by_task"] if row["puzzles"] < _FEW_PUZZLES]:
+            listed = ", ".join(f"{it['task']} ({it['question']}) has {it['puzzles']}" for it in few)
+            lines.append(f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval: {listed}.")
+        if leaks := summary.get("leaks"):
+            places = (" ".join(str(it[field]) for field in CELL if field in it) for it in leaks)
+            lines.append(
+                f"The data has a leak. Without the picture, blind beats chance on: "
+                f"{', '.join(places)}. A model's score there does not show that it can see."
+            )
         return lines
 
 
 def _place(cell: Scores) -> tuple[Any, ...]:
     return tuple(cell[field] for field in CELL)
-
-
-def percent(scores: Scores, name: str, digits: int = 1) -> str:
-    """The score, or its bounds while attempts are missing."""
-    values = scores["bounds"][name] if scores[name] is None else [scores[name]]
-    return "–".join(_rounded(value, digits) for value in values)
-
-
-def _rounded(share: float, digits: int) -> str:
-    # 100 and 0 must mean all and none.
-    text = f"{100 * share:.{digits}f}"
-    return _rounded(share, digits + 1) if 0 < share < 1 and float(text) in (0, 100) else text
-
-
-def with_interval(scores: Scores, name: str) -> str:
-    if scores[name] is None:
-        return f"{percent(scores, name)}% (bounds: some attempts failed to run)"
-    low, high = scores["intervals"][name]
-    return f"{percent(scores, name)}% (95% interval {100 * low:.1f}–{100 * high:.1f})"

@@ -8,7 +8,8 @@ from visplan.common.files import read_json_lines, write_text
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.results import RECORDS, REPORT
 from visplan.reports.gallery import exhibits
-from visplan.reports.outcome import Outcome, percent, with_interval
+from visplan.reports.numbers import chance, percent, with_interval
+from visplan.reports.outcome import Outcome
 from visplan.reports.terminal import print_outcome
 
 _NONE_SOLVED, _ALL_SOLVED = (247, 251, 255), (8, 69, 148)
@@ -32,6 +33,7 @@ def present(folder: Path, puzzles: PuzzleSet) -> None:
         summary=outcome.summary,
         exhibits=exhibits(read_json_lines(folder / RECORDS), puzzles, pictures),
         percent=percent,
+        chance=chance,
         with_interval=with_interval,
         shade=_shade,
     )

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from visplan.common.answers import Form
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws, derive_seed, digest
 from visplan.common.team import Team
+from visplan.data.asking import Asking
 from visplan.data.generated import EndlessStream
 from visplan.data.sets import PuzzleSet
 from visplan.models.interface import Request
 from visplan.models.model import Preparer, Sample
 from visplan.models.passport import Trained
-from visplan.puzzles.task import Example
+from visplan.puzzles.example import Example
 from visplan.training.parts import DataSettings, open_parts, without
 
 _MOST_REDRAWS = 1000
@@ -20,14 +22,16 @@ _MOST_REDRAWS = 1000
 class RunData:
     """No test puzzle is validated on, and no test or validation puzzle is trained on."""
 
-    def __init__(self, settings: DataSettings, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, settings: DataSettings, seed: int, form: Form) -> None:
+        self.seed, self.asking = seed, Asking(form, settings.step_by_step)
         self.test = open_parts(settings.test, "test")
         self._held_out = frozenset(self.test.puzzle_keys() if self.test else ())
         self.validation = open_parts(settings.validation, "validation")
         if self.validation:
             self.validation = without(self.validation, self._held_out, "validation")
             self._held_out |= set(self.validation.puzzle_keys())
+        self.test = self.test and self.asking.puzzles(self.test)
+        self.validation = self.validation and self.asking.puzzles(self.validation)
         self._train: PuzzleSet | EndlessStream
         if settings.endless_parts:
             self._train = EndlessStream(settings.endless_parts, "train", seed)
@@ -35,8 +39,12 @@ class RunData:
             stored = open_parts(settings.train, "train")
             assert stored is not None
             self._train = without(stored, self._held_out, "train") if self._held_out else stored
+        self.trained_on = self._cells()
 
     def training_example(self, index: int) -> Example:
+        return self.asking.example(self._as_given(index))
+
+    def _as_given(self, index: int) -> Example:
         if isinstance(self._train, PuzzleSet):
             epoch, place = divmod(index, len(self._train))
             return self._train[_order(self.seed, epoch, len(self._train))[place]]
@@ -45,20 +53,23 @@ class RunData:
                 return example
         raise UserError("Every puzzle of data.train is also held out. Use different puzzles.")
 
-    def trained_on(self) -> list[Trained]:
+    def _cells(self) -> list[Trained]:
         if isinstance(self._train, PuzzleSet):
             cells = [(e.task, e.question, e.shape, e.size) for e in self._train.entries]
         else:
-            cells = [(p.task, p.question, c.shape, c.size) for p, c in self._train.choices]
+            cells = [(p.task, c.question, c.shape, c.size) for p, c in self._train.choices]
         return [
-            Trained(task=task, question=question, shape=shape, size=size)
+            Trained(
+                task=task, question=self.asking.question(task, question), shape=shape, size=size
+            )
             for task, question, shape, size in dict.fromkeys(cells)
         ]
 
     def fingerprint(self) -> str:
-        """Of what the config does not pin down: the contents of stored puzzles."""
+        """Of what the config does not pin down: the contents of stored puzzles and pictures."""
         sets = [it for it in (self._train, self.validation) if isinstance(it, PuzzleSet)]
-        return digest(*(puzzles.fingerprint() for puzzles in sets))
+        files = self._train.inputs if isinstance(self._train, EndlessStream) else []
+        return digest(*(puzzles.fingerprint() for puzzles in sets), *files)
 
 
 @lru_cache(maxsize=2)
@@ -88,7 +99,8 @@ class Feed:
 
     def _sample(self, index: int) -> Sample:
         example = self.data.training_example(index)
-        if example.target_image is None:
-            raise UserError(f"{example.id} has no drawn answer for an editor to learn from.")
+        target = example.target_image if self.data.asking.form == "drawn" else example.target_text
+        if target is None:
+            raise UserError(f"{example.id} has no {self.data.asking.form} answer to learn from.")
         seed = derive_seed("sample", self.data.seed, index)
-        return self.prepare(Request(example.image, example.prompt, seed), example.target_image)
+        return self.prepare(Request(example.image, example.prompt, seed), target)

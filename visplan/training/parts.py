@@ -13,8 +13,8 @@ from visplan.data.generated import GeneratedSet
 from visplan.data.sets import JoinedSet, PuzzleSet, Subset
 from visplan.data.sources import open_data
 from visplan.puzzles.registry import TASKS
+from visplan.puzzles.settings import PuzzleSettings
 from visplan.puzzles.splits import Split
-from visplan.puzzles.task import PuzzleSettings
 
 
 class StoredPart(Settings):
@@ -30,7 +30,7 @@ def _part(values: Any) -> Settings:
         return StoredPart(source=values)
     if not isinstance(values, Mapping) or not {"source", "task"} & set(values):
         raise ValueError("a part needs `task`, to generate puzzles, or `source`, to read them.")
-    if "source" in values:
+    if "task" not in values:
         return StoredPart.model_validate(values)
     if (task := str(values["task"])) not in TASKS:
         raise ValueError(f"there is no task '{task}'. {suggestion(task, TASKS)}")
@@ -49,6 +49,7 @@ class DataSettings(Settings):
     train: Annotated[Parts, Field(min_length=1)]
     validation: Parts = ()
     test: Parts = ()
+    step_by_step: bool = False
 
     @model_validator(mode="after")
     def _counted(self) -> Self:

@@ -30,7 +30,7 @@ def train(config: RunConfig) -> None:
             f"train.batch_size ({config.train.batch_size}) is the whole batch, so it must be at "
             f"least processes × train.accumulation ({team.size} × {config.train.accumulation})."
         )
-    data = RunData(config.data, config.seed)
+    data = RunData(config.data, config.seed, "drawn")
     with files.claimed(folder.path) if team.leads else nullcontext():
         if team.leads:
             folder.refuse_foreign_files()
@@ -78,7 +78,7 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
     loop.run()
     weights_step = loop.adopt_best_weights()
     if team.leads:
-        trained_on = [*(base.passport.trained_on if base else ()), *data.trained_on()]
+        trained_on = [*(base.passport.trained_on if base else ()), *data.trained_on]
         passport = Passport(
             base=base.as_base_of(folder.final) if base and config.lora else None,
             sampler=config.sampler,

@@ -46,8 +46,8 @@ def test_an_independent_solver_finds_exactly_our_solution(**values):
     if values["ends"] == "farthest":
         assert len(maze.solution) == networkx.diameter(graph) + 1
     if values["ends"] == "opposite" and values["shape"] != "circle":
-        apart = np.abs(maze.grid.centres[maze.start] - maze.grid.centres[maze.end])
-        assert (apart >= np.ptp(maze.grid.centres, axis=0) - 0.51).any()
+        start, end = (np.array(divmod(cell, values["size"])) for cell in (maze.start, maze.end))
+        assert np.abs(start - end).max() == values["size"] - 1
 
 
 @pytest.mark.parametrize(("rings", "cells"), [(3, 19), (8, 187), (16, 763)])

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.carving import is_tree
 from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.probes import ON_BORDER, border_probes
-from visplan.puzzles.maze.puzzle import Frame, Maze
+from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.shapes import build_grid, ring_sizes
 
 # AMAZE's `cell_size` is a cell's edge; ours is the width of a corridor.
@@ -46,7 +47,7 @@ def amaze_maze(metadata: Mapping[str, Any], unmarked: Image.Image) -> Maze:
     by_prim = "prim" in str(metadata["maze_config"].get("algorithm")).lower()
     algorithm = "prim" if by_prim else "backtracking"
     ends = "farthest-rim" if grid.shape == "hexagon" else "vertical"  # as the benchmark places them
-    maze = Maze(grid, passages, path[0], path[-1], frame, algorithm, ends, "amaze")
+    maze = Maze(grid, passages, path[0], path[-1], frame, algorithm, ends, source="amaze")
     if maze.solution != path:
         raise ValueError("its `path_cell_ids` do not follow the corridors in its picture")
     return maze

@@ -9,10 +9,11 @@ from PIL import Image
 from scipy import ndimage
 
 from visplan.common.pictures import resized
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.drawing import WALL_WIDTH
 from visplan.puzzles.maze.grid import Cells, Floats
 from visplan.puzzles.maze.probes import ON_BORDER, border_probes
-from visplan.puzzles.maze.puzzle import Frame, Maze
+from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import FULL, border_strokes, cell_map
 
 Mask = NDArray[np.bool_]

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.grid import Grid
-from visplan.puzzles.maze.puzzle import Frame, Maze
+from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import (
     FULL,
     border_strokes,

@@ -4,8 +4,8 @@ import numpy as np
 from cachetools import cached
 from numpy.typing import NDArray
 
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.grid import Floats, Grid
-from visplan.puzzles.maze.puzzle import Frame
 from visplan.puzzles.maze.raster import array_cache
 
 ALONG = 21

@@ -1,53 +1,23 @@
-"""A maze as a small immutable value, and where it sits in its picture."""
+"""A maze as a small immutable value."""
 
 import json
-import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visplan.common.errors import UserError, check_format
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.carving import is_tree
 from visplan.puzzles.maze.ends import path_between
-from visplan.puzzles.maze.grid import Floats, Grid
+from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.identity import canonical_key
 from visplan.puzzles.maze.shapes import build_grid
 
 FORMAT = 1
-MARGIN = 0.25  # cells of paper around the grid
 
 _NAMED = ("source", "question", "algorithm", "ends")
-
-
-@dataclass(frozen=True)
-class Frame:
-    """A picture's size, and the grid's scale and top-left corner in it, all in pixels."""
-
-    width: int
-    height: int
-    cell_px: float
-    left: float
-    top: float
-
-    @classmethod
-    def centred(cls, grid: Grid, width: int, height: int, cell_px: float) -> "Frame":
-        left, top = (width - grid.width * cell_px) / 2, (height - grid.height * cell_px) / 2
-        return cls(width, height, cell_px, round(left, 3), round(top, 3))
-
-    @classmethod
-    def for_canvas(cls, grid: Grid, resolution: int) -> "Frame":
-        cell_px = round(resolution / (max(grid.width, grid.height) + 2 * MARGIN), 4)
-        return cls.centred(grid, resolution, resolution, cell_px)
-
-    @classmethod
-    def for_cell_size(cls, grid: Grid, cell_px: float) -> "Frame":
-        width, height = (math.ceil((n + 2 * MARGIN) * cell_px) for n in (grid.width, grid.height))
-        return cls.centred(grid, width, height, float(cell_px))
-
-    def to_pixels(self, points: Floats) -> Floats:
-        return points * self.cell_px + (self.left, self.top)
 
 
 @dataclass(frozen=True)
@@ -59,8 +29,16 @@ class Maze:
     frame: Frame
     algorithm: str = "backtracking"
     ends: str = "opposite"
-    source: str = "generated"
     question: str = "solve"
+    source: str = "generated"
+
+    @property
+    def shape(self) -> str:
+        return self.grid.shape
+
+    @property
+    def size(self) -> int:
+        return max(self.grid.rows, self.grid.columns)
 
     @cached_property
     def solution(self) -> tuple[int, ...]:
@@ -101,6 +79,7 @@ class Maze:
         return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
+    @lru_cache(maxsize=16)
     def from_json(cls, text: str) -> "Maze":
         try:
             fields = json.loads(text)

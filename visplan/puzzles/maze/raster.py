@@ -8,8 +8,8 @@ import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
+from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.grid import Cells, Floats, Grid
-from visplan.puzzles.maze.puzzle import Frame
 
 FULL = 127  # the coverage of a pixel that a line hides wholly
 

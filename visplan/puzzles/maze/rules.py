@@ -1,13 +1,13 @@
 """The rules of a maze, applied to an answer that has been read into cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
+from visplan.puzzles.example import Failure
 from visplan.puzzles.maze.grid import OUTSIDE, Link
 from visplan.puzzles.maze.puzzle import Maze
-from visplan.puzzles.task import Failure
-
-CELL_METRICS = ("coverage", "violation", "violation_background", "pass_score")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,20 @@ class Fault(NamedTuple):
     failure: Failure
     reason: str
     cells: tuple[int, ...] = ()
+
+
+def route_along(maze: Maze, path: Sequence[int]) -> Route:
+    """For a written answer: its cells in order, from the dot."""
+    reached, through_walls, broken = set(path[:1]), [], False
+    for step in pairwise(path):
+        link = maze.grid.link_index.get(step)
+        if step[1] == OUTSIDE or (link is not None and maze.walls[link]):
+            through_walls.append(step)
+        broken = broken or link is None or bool(through_walls)
+        if not broken:
+            reached.add(step[1])
+    arrives = not broken and list(path[-1:]) == [maze.end]
+    return Route(frozenset(path), frozenset(reached), arrives, tuple(through_walls))
 
 
 def first_fault(maze: Maze, route: Route) -> Fault | None:
@@ -39,13 +53,3 @@ def first_fault(maze: Maze, route: Route) -> Fault | None:
     last = [cell for cell in maze.solution if cell in route.reached or cell == maze.start][-1]
     goes_on = route.visited - route.reached
     return Fault("incomplete", "gap" if goes_on else "end_not_reached", (last,))
-
-
-def cell_metrics(maze: Maze, route: Route) -> dict[str, float]:
-    drawn = route.visited - {OUTSIDE}
-    wrong = len(drawn - set(maze.solution))
-    coverage = (len(drawn) - wrong) / len(maze.solution)
-    violation = wrong / max(1, len(drawn))
-    background = wrong / max(1, maze.grid.cell_count - len(maze.solution))
-    values = coverage, violation, background, max(0.0, coverage - violation)
-    return {name: round(value, 6) for name, value in zip(CELL_METRICS, values, strict=True)}

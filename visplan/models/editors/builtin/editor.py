@@ -11,6 +11,7 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from visplan.common.answers import Answer
 from visplan.common.errors import UserError
 from visplan.common.files import read_json
 from visplan.common.pictures import resized
@@ -20,7 +21,7 @@ from visplan.models.editors.builtin.mosaic import Mosaic, from_patches, to_patch
 from visplan.models.editors.builtin.network import LoopedEditorModel
 from visplan.models.editors.builtin.scale import apply_edit, working_size
 from visplan.models.editors.flow import FlowObjective, sampling_times
-from visplan.models.interface import Answer, Request
+from visplan.models.interface import Request
 from visplan.models.model import Model, Preparer, Sample
 from visplan.models.settings import LoraSettings
 

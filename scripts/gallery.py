@@ -1,0 +1,83 @@
+"""Writes docs/gallery.md and its pictures: one example of every question.
+
+python scripts/gallery.py [FOLDER]
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from visplan.common.files import write_text
+from visplan.data.generated import GeneratedSet
+from visplan.puzzles import Example
+from visplan.puzzles.registry import TASKS, puzzle_settings
+
+SIDE = 256
+# What to show of a question. Any other gets one puzzle of size 5.
+SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
+    ("maze", "solve"): [{"shape": "square,hexagon,triangle,circle"}],
+    ("maze", "path"): [{"shape": "hexagon,circle", "size": 4}],
+    ("queens", "solve"): [{"size": "6,12"}],
+    ("jigsaw", "position"): [
+        {"size": 2, "source": "geometric"},
+        *({"size": 3, "variant": variant} for variant in ("rotated", "blank", "noise")),
+    ],
+    ("jigsaw", "order"): [{"size": "2x3", "source": "document"}],
+    ("jigsaw", "relation"): [{"size": 2, "seed": 1}],
+    ("jigsaw", "rotation"): [{"size": 3, "source": "geometric"}],
+    ("jigsaw", "mirror"): [{"size": 2, "source": "document", "seed": 2}],
+    ("jigsaw", "restore"): [{"size": 3, "source": "geometric", "seed": 3}],
+    **{("keydoor", it): [{"size": 7}] for it in ("verify", "locate", "diagnose", "plan")},
+}
+
+
+def examples_of(task: str, question: str) -> list[Example]:
+    common = {"task": task, "question": question, "size": 5, "count": 1}
+    parts = SHOWN.get((task, question), [{}])
+    return [it for part in parts for it in GeneratedSet(puzzle_settings(common | part), "train")]
+
+
+def sheet_of(rows: list[list[Image.Image | None]]) -> Image.Image:
+    pitch = SIDE + 12
+    sheet = Image.new("RGB", (len(rows[0]) * pitch, len(rows) * pitch), "white")
+    for row, pictures in enumerate(rows):
+        for column, picture in enumerate(pictures):
+            assert picture is not None
+            small = picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+            sheet.paste(small, (column * pitch, row * pitch))
+    return sheet
+
+
+def section(task: str, question: str, folder: Path) -> str:
+    examples, file = examples_of(task, question), f"pictures/{task}-{question}.webp"
+    first, is_drawn = examples[0], TASKS[task].form(question) == "drawn"
+    rows: list[list[Image.Image | None]] = [
+        [it.image for it in examples],
+        [it.target_image for it in examples],
+    ]
+    sheet_of(rows if is_drawn else rows[:1]).save(folder / file, quality=80)
+    answer = "" if is_drawn else f"Answer: `{first.target_text}`\n\n"
+    return (
+        f"## {task}: `{question}`\n\n![{task}, {question}]({file})\n\n> {first.prompt}\n\n{answer}"
+        f"<details><summary>Reasoning</summary>\n\n```text\n{first.reasoning}\n```\n\n</details>\n"
+    )
+
+
+def main(folder: Path) -> None:
+    (folder / "pictures").mkdir(parents=True, exist_ok=True)
+    opening = (
+        "# Gallery\n\n`python scripts/gallery.py` writes this page. The text is that of each "
+        "row's first picture, and drawn answers stand under their puzzles.\n"
+    )
+    sections = [
+        section(name, question, folder)
+        for name, task in TASKS.items()
+        for question in task.settings.questions
+    ]
+    write_text(folder / "gallery.md", "\n".join([opening, *sections]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs")

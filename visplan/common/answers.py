@@ -1,0 +1,8 @@
+"""The two forms of an answer: editors draw it, and language models write it."""
+
+from typing import Literal
+
+from PIL import Image
+
+Answer = Image.Image | str
+Form = Literal["drawn", "written"]

@@ -1,0 +1,56 @@
+"""The same puzzles, asked in the form that a model can answer, or step by step."""
+
+from dataclasses import dataclass
+
+from visplan.common.answers import Form
+from visplan.common.seeds import digest
+from visplan.data.sets import PuzzleSet, Subset
+from visplan.puzzles import registry
+from visplan.puzzles.example import Example
+
+
+@dataclass(frozen=True)
+class Asking:
+    form: Form | None = None  # by default, each question's own
+    step_by_step: bool = False
+
+    def question(self, task: str, question: str) -> str:
+        return registry.question_in_form(task, question, self.form) if self.form else question
+
+    def example(self, example: Example) -> Example:
+        example = registry.in_form(example, self.form) if self.form else example
+        return registry.step_by_step(example) if self.step_by_step else example
+
+    def puzzles(self, puzzles: PuzzleSet) -> PuzzleSet:
+        asked = _Asked(puzzles, self)
+        if asked.entries == puzzles.entries:
+            return asked if self.step_by_step else puzzles
+        before, after = ({(e.task, e.question) for e in it.entries} for it in (puzzles, asked))
+        if len(before) == len(after):
+            return asked
+        # Two questions have become one, and a puzzle that was under both must not count twice.
+        firsts: dict[tuple[str, str], int] = {}
+        for index, key in enumerate(asked.puzzle_keys()):
+            firsts.setdefault((key, asked.entries[index].question), index)
+        return Subset(asked, list(firsts.values()))
+
+
+class _Asked(PuzzleSet):
+    def __init__(self, original: PuzzleSet, asking: Asking) -> None:
+        self._original, self._asking = original, asking
+        self.name, self.rendering = original.name, original.rendering
+        self.equal_cells = original.equal_cells
+        self.entries = [
+            entry._replace(question=asking.question(entry.task, entry.question))
+            for entry in original.entries
+        ]
+
+    def __getitem__(self, index: int) -> Example:
+        return self._asking.example(self._original[index])
+
+    def puzzle_keys(self) -> list[str]:
+        return self._original.puzzle_keys()
+
+    def fingerprint(self) -> str:
+        questions = sorted({entry.question for entry in self.entries})
+        return digest(self._original.fingerprint(), self._asking.step_by_step, *questions)

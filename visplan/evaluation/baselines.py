@@ -1,0 +1,61 @@
+"""Contestants that are no models: the oracle, a random guess, and a guess from the prompt alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from visplan.common.answers import Answer
+from visplan.common.seeds import Draws, digest
+from visplan.data.sets import PuzzleSet
+from visplan.evaluation.blind import PromptReader, training_items
+from visplan.evaluation.contestants import Contestant
+from visplan.puzzles.example import Example
+from visplan.puzzles.registry import TASKS
+from visplan.puzzles.task import DrawnTask
+
+BASELINES = ("oracle", "random", "blind")
+
+
+def open_baseline(name: str, puzzles: PuzzleSet, training: PuzzleSet | None = None) -> Contestant:
+    """`training` is for `blind`, which generates whatever training puzzles are not in it."""
+    if name != "blind":
+        return Contestant(name, name, partial(_each, _oracle if name == "oracle" else _random))
+    items = training_items(puzzles, training)
+    readers = {kind: PromptReader(pairs) for kind, pairs in items.items() if pairs}
+    return Contestant(name, digest(name, str(items)), partial(_blind, readers), is_blind=True)
+
+
+def _each(
+    answer: Callable[[Example, int], Answer], examples: Sequence[Example], seeds: Sequence[int]
+) -> list[Answer]:
+    return list(map(answer, examples, seeds))
+
+
+def _oracle(example: Example, _seed: int) -> Answer:
+    is_drawn = TASKS[example.task].form(example.question) == "drawn"
+    return (example.target_image if is_drawn else example.target_text) or ""
+
+
+def _random(example: Example, seed: int) -> Answer:
+    return _as_asked(example, TASKS[example.task].guess(example, Draws("guess", seed)))
+
+
+def _blind(
+    readers: Mapping[tuple[str, str], PromptReader],
+    examples: Sequence[Example],
+    seeds: Sequence[int],
+) -> list[Answer]:
+    def answer(example: Example, seed: int) -> Answer:
+        reader = readers.get((example.task, example.question))
+        return (
+            _as_asked(example, reader.guess(example.prompt)) if reader else _random(example, seed)
+        )
+
+    return _each(answer, examples, seeds)
+
+
+def _as_asked(example: Example, guess: str) -> Answer:
+    """The picture serves only as the paper for a guess that was made without it."""
+    task = TASKS[example.task]
+    if isinstance(task, DrawnTask) and task.form(example.question) == "drawn":
+        return task.draw(example, guess)
+    return guess

@@ -1,0 +1,1 @@
+"""Jigsaw: a picture cut into square tiles and shuffled."""

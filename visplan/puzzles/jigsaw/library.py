@@ -1,0 +1,103 @@
+"""Where pictures come from, and which split each belongs to."""
+
+import multiprocessing
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+
+from PIL import Image
+
+from visplan.common.console import notice, warn
+from visplan.common.errors import UserError
+from visplan.common.pictures import load_picture
+from visplan.common.seeds import Draws, digest
+from visplan.puzzles.jigsaw.documents import draw_document
+from visplan.puzzles.jigsaw.geometric import draw_geometric
+from visplan.puzzles.jigsaw.picture_files import check_count, list_pictures
+from visplan.puzzles.jigsaw.survey import survey
+from visplan.puzzles.splits import SPLITS, Split, split_by_hash, split_by_rank
+
+DRAWN: dict[str, Callable[[str], Image.Image]] = {
+    "geometric": draw_geometric,
+    "document": draw_document,
+}
+
+_MOST_NAMED = 50
+
+
+class Collection:
+    """A user's pictures. All their sources are one pool, so near-copies are found across them."""
+
+    def __init__(self, sources: tuple[str, ...]) -> None:
+        self._name = ", ".join(sources)
+        listed = [file for source in sources for file in list_pictures(source)]
+        check_count(len(listed), self._name)
+        found = survey(listed)
+        self._files = {name: listed[place] for name, place in found["pictures"].items()}
+        self.fingerprint = digest(*self._files)
+        self._group_of = found["groups"]
+        groups = sorted(set(self._group_of.values()))
+        splits = {group: split_by_hash(group) for group in groups}
+        if set(splits.values()) != set(SPLITS):
+            splits = {group: split_by_rank(rank) for rank, group in enumerate(groups)}
+        self._by_split: dict[Split, list[str]] = defaultdict(list)
+        for name, group in self._group_of.items():
+            self._by_split[splits[group]].append(name)
+        if multiprocessing.parent_process() is None:
+            self._report(found["skipped"], len(listed), len(groups))
+
+    def _report(self, skipped: list[str], listed: int, groups: int) -> None:
+        if skipped:
+            more = [f"… and {len(skipped) - _MOST_NAMED} more"] * (len(skipped) > _MOST_NAMED)
+            heading = f"Skipped {len(skipped)} of the {listed} pictures in {self._name}:"
+            warn("\n  ".join([heading, *skipped[:_MOST_NAMED], *more]))
+        if not self._files:
+            raise UserError(f"{self._name} holds no usable picture.")
+        shares = ", ".join(f"{len(self._by_split[split])} {split}" for split in SPLITS)
+        notice(f"{self._name}: {shares} pictures, in {groups} groups of near-copies.")
+
+    def pick(self, split: Split, draws: Draws) -> tuple[str, str]:
+        if not self._by_split[split]:
+            raise UserError(
+                f"No picture of {self._name} falls to the {split} split. Filling every split "
+                "takes three pictures that are not near-copies. Add more."
+            )
+        name = draws.choice(self._by_split[split])
+        return self._files[name].kind, name
+
+    def picture(self, name: str, enough_px: int) -> Image.Image:
+        file = self._files[name]
+        return load_picture(file.open(), file.name, enough_px)
+
+
+@lru_cache(maxsize=8)
+def _collection(sources: tuple[str, ...]) -> Collection:
+    return Collection(sources)
+
+
+def collection_in(sources: tuple[str, ...]) -> Collection | None:
+    own = tuple(source for source in sources if source not in DRAWN)
+    return _collection(own) if own else None
+
+
+def pick_picture(
+    sources: tuple[str, ...], source: str, split: Split, draws: Draws
+) -> tuple[str, str]:
+    """The kind and the name of a picture in this split."""
+    if source not in DRAWN and (collection := collection_in(sources)):
+        return collection.pick(split, draws)
+    while split_by_hash(seed := digest(source, draws.below(2**53))) != split:
+        pass
+    return source, seed
+
+
+def open_picture(sources: tuple[str, ...], kind: str, name: str, enough_px: int) -> Image.Image:
+    """A large JPEG is decoded only as finely as `enough_px` on its shorter side needs."""
+    if kind not in DRAWN and (collection := collection_in(sources)):
+        return collection.picture(name, enough_px)
+    return _drawn(kind, name)
+
+
+@lru_cache(maxsize=4)
+def _drawn(kind: str, seed: str) -> Image.Image:
+    return DRAWN[kind](seed)

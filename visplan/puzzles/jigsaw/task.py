@@ -1,0 +1,110 @@
+"""The jigsaw task, put together."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import factorial
+from typing import ClassVar
+
+from PIL import Image
+
+from visplan.common.seeds import Draws
+from visplan.puzzles.example import Example, Verdict
+from visplan.puzzles.jigsaw.drawing import draw_shuffled, rearranged, with_letters
+from visplan.puzzles.jigsaw.puzzle import ARRANGING, Jigsaw, letter
+from visplan.puzzles.jigsaw.reading import read_drawing
+from visplan.puzzles.jigsaw.rules import TILE_METRICS, Arrangement, judge
+from visplan.puzzles.jigsaw.settings import JigsawSettings
+from visplan.puzzles.jigsaw.wording import answer_for, prompt_for, written_arrangement
+from visplan.puzzles.replies.choices import read_angle, read_earlier_tile, read_yes_or_no
+from visplan.puzzles.replies.sequences import read_lettered_cells, read_letters
+from visplan.puzzles.task import DrawnTask
+
+_YES = r"(?<=is )mirrored|(?<=was )mirrored|(?<=not )mirrored|(?<=n't )mirrored|^\W*mirrored"
+
+
+class JigsawTask(DrawnTask):
+    settings = JigsawSettings
+    verifier_version = 1
+    metrics = TILE_METRICS
+    facets = ("source", "variant", "grid")
+    counterparts: ClassVar = {"position": "restore", "order": "restore", "restore": "position"}
+
+    def judge_drawing(self, example: Example, drawing: Image.Image) -> Verdict:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        assert example.target_image is not None
+        return judge(puzzle, *read_drawing(puzzle, example.target_image, drawing))
+
+    def judge_text(self, example: Example, reply: str) -> Verdict:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        if puzzle.question in ARRANGING:
+            arrangement = _read_arrangement(puzzle, reply)
+            return judge(
+                puzzle, arrangement, None if arrangement else ("no_answer", "unreadable", None)
+            )
+        said, truth = _read_choice(puzzle, reply), answer_for(puzzle)
+        if said is None:
+            return Verdict("no_answer", "unreadable", {})
+        if said == truth:
+            return Verdict(None, None, {})
+        return Verdict("rule_violation", f"wrong_{puzzle.question}", {})
+
+    def chance(self, example: Example) -> float:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        if puzzle.question not in ARRANGING:
+            return 1 / len(_options(puzzle))
+        must_turn = puzzle.question == "restore" and puzzle.variant == "rotated"
+        return 1 / factorial(puzzle.count) / float(4 ** (puzzle.count - 1) if must_turn else 1)
+
+    def guess(self, example: Example, draws: Draws) -> str:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        if puzzle.question in ARRANGING:
+            return written_arrangement(puzzle, draws.permutation(puzzle.count))
+        return draws.choice(_options(puzzle))
+
+    def traits(self, example: Example) -> Mapping[str, str | int]:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        grid = f"{puzzle.rows}x{puzzle.columns}"
+        return {"source": puzzle.source, "variant": puzzle.variant, "grid": grid}
+
+    def draw(self, example: Example, reply: str) -> Image.Image:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        places = {tile: at for tile, at in _read_arrangement(puzzle, reply) if tile < puzzle.count}
+        return rearranged(example.image, puzzle, places)
+
+    def reask(self, example: Example) -> Example:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        assert example.target_image is not None
+        stranger = None
+        if puzzle.stranger and puzzle.missing is not None:
+            # The only copy of this tile is the one shown, with any letter that it has.
+            stranger = example.image.crop(puzzle.frame.box(puzzle.cell(puzzle.missing)))
+        image = with_letters(draw_shuffled(puzzle, example.target_image, stranger), puzzle)
+        return replace(
+            example, prompt=prompt_for(puzzle), image=image, target_text=answer_for(puzzle)
+        )
+
+
+def _options(puzzle: Jigsaw) -> list[str]:
+    return {
+        "relation": list(map(letter, puzzle.asked)),
+        "rotation": ["0", "90", "180", "270"],
+        "mirror": ["YES", "NO"],
+    }[puzzle.question]
+
+
+def _read_arrangement(puzzle: Jigsaw, reply: str) -> Arrangement:
+    if puzzle.question == "order":
+        tiles = read_letters(reply, puzzle.count) or []
+        return [(tile, puzzle.cell(place)) for place, tile in enumerate(tiles)]
+    return list((read_lettered_cells(reply) or {}).items())
+
+
+def _read_choice(puzzle: Jigsaw, reply: str) -> str | None:
+    """In the words of `_options`."""
+    if puzzle.question == "rotation":
+        return None if (angle := read_angle(reply)) is None else str(angle)
+    if puzzle.question == "mirror":
+        said = read_yes_or_no(reply, _YES, "unmirrored")
+        return None if said is None else "YES" if said else "NO"
+    tile = read_earlier_tile(reply, (puzzle.asked[0], puzzle.asked[1]))
+    return None if tile is None else letter(tile)

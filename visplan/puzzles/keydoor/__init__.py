@@ -1,0 +1,1 @@
+"""Key-door: fetch the key, pass the locked door, reach the goal."""

@@ -1,0 +1,108 @@
+"""The key-door task, put together."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+
+from visplan.common.seeds import Draws
+from visplan.puzzles.board import SYMMETRIES
+from visplan.puzzles.example import Example, Failure, Verdict
+from visplan.puzzles.keydoor.building import random_world
+from visplan.puzzles.keydoor.puzzle import KeyDoor
+from visplan.puzzles.keydoor.settings import KeyDoorSettings
+from visplan.puzzles.keydoor.world import transformed_plan
+from visplan.puzzles.replies.choices import read_step, read_yes_or_no
+from visplan.puzzles.replies.sequences import read_moves
+from visplan.puzzles.task import Task
+
+_UNREADABLE = Verdict("no_answer", "unreadable", {})
+_LABELS = {"verify": ("VALID", "INVALID"), "locate": ("YES", "NO")}
+_SAMPLED_WORLDS, _TRIED_PLANS = 1500, 10
+
+
+class KeyDoorTask(Task):
+    settings = KeyDoorSettings
+    verifier_version = 1
+    facets = ("plan_length",)
+    averaged = ("verify", "locate", "diagnose")
+
+    def judge_text(self, example: Example, reply: str) -> Verdict:
+        puzzle = KeyDoor.from_json(example.puzzle)
+        if puzzle.question == "plan":
+            return _judge_plan(puzzle, reply)
+        if puzzle.question == "locate":
+            said = read_yes_or_no(
+                reply, "correct|is(?= at | in )", "incorrect|is(?: not|n't)(?= at | in )"
+            )
+            return _judge_label(
+                said, puzzle.claim_holds, "false_claim_accepted", "true_claim_denied"
+            )
+        outcome = puzzle.world.follow(puzzle.plan)
+        if puzzle.question == "verify":
+            said = read_yes_or_no(reply, "valid", "in-?valid")
+            return _judge_label(said, not outcome.fault, f"missed_{outcome.fault}", "valid_denied")
+        if (step := read_step(reply)) is None:
+            return _UNREADABLE
+        assert outcome.illegal_step is not None
+        if step == outcome.illegal_step:
+            return Verdict(None, None, {})
+        reason = "step_too_early" if step < outcome.illegal_step else "step_too_late"
+        return Verdict("rule_violation", reason, {})
+
+    def chance(self, example: Example) -> float:
+        if example.question == "plan":
+            return _best_blind_plan_share(example.size)
+        return 1 / len(_LABELS.get(example.question) or _fallible_steps(example))
+
+    def guess(self, example: Example, draws: Draws) -> str:
+        if example.question == "plan":
+            _, plan = random_world(example.size, None, draws)
+            return ", ".join(transformed_plan(plan, draws.choice(SYMMETRIES)))
+        if example.question in _LABELS:
+            return draws.choice(_LABELS[example.question])
+        return str(draws.choice(_fallible_steps(example)))
+
+    def traits(self, example: Example) -> Mapping[str, str | int]:
+        plan = KeyDoor.from_json(example.puzzle).plan
+        return {"plan_length": len(plan)} if plan else {}
+
+
+def _fallible_steps(example: Example) -> tuple[int, ...]:
+    return KeyDoor.from_json(example.puzzle).fallible_steps
+
+
+def _judge_label(said: bool | None, truth: bool, if_accepted: str, if_denied: str) -> Verdict:
+    if said is None:
+        return _UNREADABLE
+    if said == truth:
+        return Verdict(None, None, {})
+    return Verdict("rule_violation", if_accepted if said else if_denied, {})
+
+
+def _judge_plan(puzzle: KeyDoor, reply: str) -> Verdict:
+    if (plan := read_moves(reply)) is None:
+        return _UNREADABLE
+    outcome = puzzle.world.follow(plan)
+    if outcome.fault is None:
+        return Verdict(None, None, {})
+    failure: Failure = "rule_violation" if outcome.illegal_step else "incomplete"
+    row, column = outcome.trail[-2 if outcome.fault == "off_grid" else -1]
+    return Verdict(failure, outcome.fault, {}, puzzle.where((row + 1, column + 1)))
+
+
+@lru_cache(maxsize=16)
+def _best_blind_plan_share(size: int) -> float:
+    """Estimated: the commonest plans of some worlds, tried on others."""
+    draws = Draws("chance")
+    samples = [random_world(size, None, draws) for _ in range(2 * _SAMPLED_WORLDS)]
+    common = Counter(plan for _, plan in samples[:_SAMPLED_WORLDS]).most_common(_TRIED_PLANS)
+    # A plan can suit a world in two of its eight orientations: as it is, and upside down.
+    best = max(
+        sum(
+            not world.follow(transformed_plan(plan, symmetry)).fault
+            for world, _ in samples[_SAMPLED_WORLDS:]
+            for symmetry in (0, 1)
+        )
+        for plan, _ in common
+    )
+    return best / (_SAMPLED_WORLDS * len(SYMMETRIES))

@@ -1,0 +1,68 @@
+"""A queens board as a small immutable value, and its rules."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Self
+
+from pydantic import model_validator
+
+from visplan.puzzles.board import BoardPuzzle
+from visplan.puzzles.example import Failure
+from visplan.puzzles.frame import Cell
+from visplan.puzzles.queens.regions import canonical_key
+
+Fault = tuple[Failure, str, Cell | None]
+
+
+class Queens(BoardPuzzle):
+    regions: tuple[int, ...]  # row by row, numbered in the order in which they first appear
+    solution: tuple[int, ...]  # each row's column
+    colours: tuple[str, ...] = ()  # each region's, where we drew the board
+
+    @model_validator(mode="after")
+    def _solved_by_its_solution(self) -> Self:
+        size = self.rows
+        if len(self.regions) != size * size or set(self.regions) != set(range(size)):
+            raise ValueError(f"the board is not {size}×{size} with {size} regions.")
+        if fault := self.first_fault(self.queens):
+            raise ValueError(f"its own queens break a rule ({fault[1]}).")
+        return self
+
+    @cached_property
+    def key(self) -> str:
+        return canonical_key(self.regions, self.size)
+
+    @property
+    def queens(self) -> list[Cell]:
+        return list(enumerate(self.solution))
+
+    def region_of(self, cell: Cell) -> int:
+        return self.regions[cell[0] * self.size + cell[1]]
+
+    def holds(self, cell: Cell) -> bool:
+        return min(cell) >= 0 and max(cell) < self.size
+
+    def first_fault(self, queens: Sequence[Cell]) -> Fault | None:
+        if not queens:
+            return "no_answer", "no_queens", None
+        if not all(map(self.holds, queens)):
+            return "rule_violation", "off_board", None
+        for first, second in combinations(queens, 2):
+            clashes = {
+                "same_row": first[0] == second[0],
+                "same_column": first[1] == second[1],
+                "touching": abs(first[0] - second[0]) == abs(first[1] - second[1]) == 1,
+                "same_region": self.region_of(first) == self.region_of(second),
+            }
+            for reason, clashing in clashes.items():
+                if clashing:
+                    misplaced = first if second in self.queens else second
+                    return "rule_violation", reason, misplaced
+        return ("incomplete", "too_few_queens", None) if len(queens) < self.size else None
+
+
+def renumbered(regions: Sequence[int]) -> tuple[int, ...]:
+    """So that a region's number says nothing about its queen's row."""
+    names: dict[int, int] = {}
+    return tuple(names.setdefault(region, len(names)) for region in regions)

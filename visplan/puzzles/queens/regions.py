@@ -1,0 +1,116 @@
+"""Growing regions around a placement, and repairing them until it is the only solution."""
+
+from bisect import bisect
+from functools import lru_cache
+from itertools import accumulate
+
+from visplan.common.seeds import Draws, digest
+from visplan.puzzles.board import SYMMETRIES, transformed
+from visplan.puzzles.queens.solver import Solver, geometry, members
+from visplan.puzzles.splits import Split, split_by_hash
+
+_LEAST_SIZE_WITH_ONE_SINGLE = 6
+_MOST_MOVES_A_CELL = 3
+
+
+def canonical_key(regions: tuple[int, ...], size: int) -> str:
+    """A hash that is the same under rotation, mirroring and other colours. It is frozen."""
+    images = []
+    for order in _symmetries(size):
+        names: dict[int, int] = {}
+        images.append(bytes([names.setdefault(regions[cell], len(names)) for cell in order]))
+    return digest("queens", min(images).hex())
+
+
+@lru_cache(maxsize=32)
+def _symmetries(size: int) -> list[list[int]]:
+    cells = [divmod(cell, size) for cell in range(size * size)]
+    return [
+        [cells.index(transformed(it, symmetry, size)) for it in cells] for symmetry in SYMMETRIES
+    ]
+
+
+def unique_regions(placement: tuple[int, ...], split: Split, draws: Draws) -> tuple[int, ...]:
+    """Each cell's region, numbered like its queen's row."""
+    while True:
+        board = _Board(placement, draws)
+        if board.repair() and board.wander_into(split):
+            return tuple(board.regions)
+
+
+class _Board:
+    def __init__(self, placement: tuple[int, ...], draws: Draws) -> None:
+        self._size, self._draws = len(placement), draws
+        self._beside = geometry(self._size).beside
+        self._queens = [row * self._size + column for row, column in enumerate(placement)]
+        self._solution = sum(1 << cell for cell in self._queens)
+        self._most_singles = 1 if self._size >= _LEAST_SIZE_WITH_ONE_SINGLE else self._size
+        self.regions = self._grown()
+
+    def _grown(self) -> list[int]:
+        """Regions grow at different rates. Even ones would leave thousands of solutions."""
+        draws, regions = self._draws, [-1] * self._size**2
+        rates = [0.1 + draws.uniform() ** 2 for _ in self._queens]
+        frontiers = [list(self._beside[cell]) for cell in self._queens]
+        for region, cell in enumerate(self._queens):
+            regions[cell] = region
+        turns = draws.permutation(self._size)[self._most_singles :]
+        while any(frontiers):
+            if not turns:
+                weights = [rate * bool(cells) for rate, cells in zip(rates, frontiers, strict=True)]
+                bounds = list(accumulate(weights))
+                turns.append(bisect(bounds, draws.uniform() * bounds[-1]))
+            region = turns.pop()
+            frontier = frontiers[region] = [it for it in frontiers[region] if regions[it] < 0]
+            if frontier:
+                regions[cell := draws.choice(frontier)] = region
+                frontier += self._beside[cell]
+        return regions
+
+    def repair(self) -> bool:
+        """A rival solution falls when one of its cells joins another region."""
+        for _ in range(_MOST_MOVES_A_CELL * self._size**2):
+            solutions = Solver(self.regions, self._size).solutions()
+            rival = next((it for it in solutions if it != self._solution), None)
+            if rival is None:
+                return self._singles() <= self._most_singles
+            cells = list(members(rival & ~self._solution))
+            if not any(self._move(cells[i]) for i in self._draws.permutation(len(cells))):
+                return False
+        return False
+
+    def wander_into(self, split: Split) -> bool:
+        """Moving single cells until the hash suits is far cheaper than starting again."""
+        for _ in range(_MOST_MOVES_A_CELL * self._size**2):
+            if split_by_hash(canonical_key(tuple(self.regions), self._size)) == split:
+                return True
+            for cell in self._draws.permutation(self._size**2):
+                before = self.regions.copy()
+                moved = [] if cell in self._queens else self._move(cell)
+                if len(moved) == 1 and not any(
+                    Solver(self.regions, self._size).solutions_with(cell)
+                ):
+                    break
+                self.regions = before
+        return False
+
+    def _singles(self) -> int:
+        return sum(self.regions.count(region) == 1 for region in range(self._size))
+
+    def _move(self, cell: int) -> list[int]:
+        """Gives the cell to a neighbouring region, with any that it cuts off. Returns them all."""
+        regions, own = self.regions, self.regions[cell]
+        others = [regions[beside] for beside in self._beside[cell] if regions[beside] != own]
+        if not others:
+            return []
+        kept = [self._queens[own]]
+        for member in kept:
+            beside = self._beside[member]
+            kept += [it for it in beside if regions[it] == own and it != cell and it not in kept]
+        if len(kept) == 1 and self._singles() >= self._most_singles:
+            return []
+        moved = [it for it, region in enumerate(regions) if region == own and it not in kept]
+        taker = self._draws.choice(others)
+        for member in moved:
+            regions[member] = taker
+        return moved
