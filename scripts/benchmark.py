@@ -2,6 +2,7 @@
 
 python scripts/benchmark.py
 python scripts/benchmark.py generating training
+python scripts/benchmark.py editors        # full-size random weights; needs an 80 GB GPU
 """
 
 import io
@@ -135,14 +136,22 @@ STAGES: dict[str, Callable[[], Iterator[Line]]] = {
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(STAGES):
-        sys.exit(f"There is no stage {', '.join(unknown)}. Choose from: {', '.join(STAGES)}.")
+    known = [*STAGES, "editors"]
+    if unknown := set(names) - set(known):
+        sys.exit(f"There is no stage {', '.join(unknown)}. Choose from: {', '.join(known)}.")
     print(f"{platform.machine()}, {usable_cores()} cores, Python {platform.python_version()}\n")
-    print("| Work | ms | Baseline | ms | Ratio |\n|---|---|---|---|---|")
-    for name in names or STAGES:
+    if stages := [name for name in names or STAGES if name in STAGES]:
+        print("| Work | ms | Baseline | ms | Ratio |\n|---|---|---|---|---|")
+    for name in stages:
         for work, ours, baseline, theirs in STAGES[name]():
             figures = f"{1000 * ours:.1f} | {baseline} | {1000 * theirs:.1f} | {ours / theirs:.2f}"
             print(f"| {work} | {figures} |", flush=True)
+    if "editors" in (names or known):
+        from benchmark_editors import lines
+
+        print()
+        for line in lines():
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -61,3 +61,11 @@ def visplan(capsys, tmp_path, monkeypatch):
         return finished
 
     return run
+
+
+@pytest.fixture
+def four_bits_anywhere(monkeypatch):
+    """bitsandbytes runs on a CPU, but diffusers asks for a GPU before it tries."""
+    from diffusers.quantizers.bitsandbytes import BnB4BitDiffusersQuantizer
+
+    monkeypatch.setattr(BnB4BitDiffusersQuantizer, "validate_environment", lambda *_, **__: None)

@@ -12,7 +12,7 @@ COMMIT = "c0ffee" * 6 + "abcd"
 
 
 @contextmanager
-def hub_serving(repositories, home):
+def hub_serving(repositories, home, gated=()):
     """`repositories` maps ids to folders. Yields a client's environment, and the files fetched."""
     fetched = []
 
@@ -31,6 +31,8 @@ def hub_serving(repositories, home):
                 if file.is_file()
             }
             hashes = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
+            if match[2] == "resolve" and match[1] in gated:
+                return self.reply(401, b"{}", {"X-Error-Code": "GatedRepo"})
             if match[2] == "resolve":
                 name = match[3].partition("/")[2]
                 if self.command == "GET":

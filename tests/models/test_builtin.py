@@ -4,11 +4,12 @@ import torch
 
 from tests.helpers import generated
 from visplan.common.errors import UserError
+from visplan.models.devices import Placement
 from visplan.models.editors.builtin.editor import Architecture, BuiltinEditor, Objective
 from visplan.models.editors.builtin.network import LoopedEditorModel
 from visplan.models.editors.builtin.scale import measure_gap
 from visplan.models.editors.flow import FlowObjective
-from visplan.models.interface import Request
+from visplan.models.interface import Reply, Request
 from visplan.models.settings import LoraSettings
 
 EXAMPLES = list(generated(shape="square,hexagon,circle", size="3,5", count=1, cell_px=10))
@@ -24,12 +25,15 @@ def random_editor():
 
 
 def pixels(editor, requests=REQUESTS):
-    return np.concatenate([np.ravel(picture) for picture in editor.answer(requests)]).astype(int)
+    return np.concatenate([np.ravel(it.answer) for it in editor.answer(requests)]).astype(int)
 
 
 def samples_for(editor):
     prepare = editor.preparer()
-    return [prepare(request, e.target_image) for request, e in zip(REQUESTS, EXAMPLES, strict=True)]
+    return [
+        prepare(request, Reply(e.target_image))
+        for request, e in zip(REQUESTS, EXAMPLES, strict=True)
+    ]
 
 
 def test_batched_equals_single():
@@ -81,8 +85,8 @@ def test_the_scale_is_read_from_the_pixels(shape, cell_px):
 
 def test_an_answer_has_the_puzzles_size_and_an_untrained_editor_changes_nothing():
     example = generated(size="4x7", count=1, cell_px=47)[0]
-    [drawing] = BuiltinEditor.create(Architecture()).answer([Request(example.image, "", 0)])
-    assert drawing.tobytes() == example.image.tobytes()
+    [reply] = BuiltinEditor.create(Architecture()).answer([Request(example.image, "", 0)])
+    assert reply.answer.tobytes() == example.image.tobytes()
 
 
 def test_an_adapter_reloads_in_plain_diffusers_with_its_alpha(tmp_path):
@@ -101,8 +105,9 @@ def test_an_adapter_reloads_in_plain_diffusers_with_its_alpha(tmp_path):
         use_safetensors=True,
         weight_name="pytorch_lora_weights.safetensors",
     )
-    merged = BuiltinEditor.load(tmp_path / "base")
-    merged.merge_adapter(tmp_path / "adapter")
+    merged = BuiltinEditor.load(tmp_path / "base", Placement())
+    merged.load_adapter(tmp_path / "adapter")
+    merged.merge_adapter()
     for reloaded in (BuiltinEditor(plain), merged):
         reloaded.sampler = editor.sampler
         assert np.abs(pixels(reloaded) - pixels(editor)).max() <= 2

@@ -28,6 +28,7 @@ app.command(commands.score, sort_key=3)
 def main(arguments: Sequence[str] | None = None) -> None:
     # torch's threads spin for long by default, which slows a run manyfold beside any other work.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # loader processes are forked
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
     try:

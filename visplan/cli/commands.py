@@ -84,20 +84,24 @@ def generate(
     print(f"{out} has {rows} {split} puzzles.")
 
 
-def train(config: str, /, *overrides: str) -> None:
+def train(config: str, /, *overrides: str, dry_run: bool = False) -> None:
     """Train a model, then evaluate it. The same command again resumes the run.
 
     Args:
         config: A YAML file, or the name of a shipped config such as quickstart.
         overrides: Changes to it, such as train.steps=100 or out=runs/mine.
+        dry_run: Build the model without weights, and print its size and the memory it needs.
     """
     from visplan.training.config import load_config
 
     # A mistake in the config is reported before torch takes seconds to load.
     checked = load_config(config, overrides)
-    from visplan.training import run
+    if dry_run:
+        from visplan.training.dry_run import dry_run as act
+    else:
+        from visplan.training.run import train as act
 
-    run.train(checked)
+    act(checked)
 
 
 def evaluate(
@@ -110,6 +114,8 @@ def evaluate(
     seed: int = 0,
     batch_size: int = 16,
     sampler: list[str] | None = None,
+    precision: Literal["auto", "fp32", "bf16"] = "auto",
+    quantize: Literal["nf4"] | None = None,
     step_by_step: bool = False,
     fit_on: str | None = None,
     overwrite: bool = False,
@@ -125,6 +131,8 @@ def evaluate(
         seed: An attempt's noise depends on this, its puzzle and its number.
         batch_size: Attempts that the model makes at once.
         sampler: A sampler setting to change, such as steps=16. May be repeated.
+        precision: Of the weights; auto is bf16 on a GPU that has it.
+        quantize: Hold the weights in four bits.
         step_by_step: Ask for reasoning before each answer.
         fit_on: Training data for blind. By default the train split of --data, or generated ones.
         overwrite: Replace results that the folder already holds.
@@ -133,11 +141,13 @@ def evaluate(
     from visplan.common.team import Team
     from visplan.evaluation import attempts
     from visplan.evaluation.lineup import line_up
+    from visplan.models.settings import Runtime
     from visplan.reports.page import present
 
     settings = attempts.EvalSettings.parse({"k": k, "seed": seed, "batch_size": batch_size}, "eval")
     team, changes = Team.launched(), dict(map(assignment, sampler or []))
-    contestant, puzzles = line_up(model, data, split, changes, step_by_step, fit_on)
+    runtime = Runtime(precision=precision, quantize=quantize)
+    contestant, puzzles = line_up(model, data, split, changes, runtime, step_by_step, fit_on)
     attempts.evaluate(contestant, puzzles, out, settings, overwrite, team)
     if team.leads:
         present(out, puzzles)

@@ -1,7 +1,8 @@
 """Mistakes that a user can fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -24,3 +25,20 @@ def check_format(found: object, newest: int, what: str) -> None:
             f"{what} has format version {found}, and this visplan reads up to {newest}. "
             "Upgrade visplan."
         )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """By name, so that this module need not import torch."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return bool(kinds & {"OutOfMemoryError", "MemoryError"}) or ("RuntimeError" in kinds and said)
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise UserError(f"Out of memory. {advice}") from error
+        raise

@@ -124,3 +124,8 @@ def append_json_lines(path: Path, rows: list[dict[str, Any]]) -> None:
 
 def _json_line(row: dict[str, Any]) -> str:
     return json.dumps(row, allow_nan=False) + "\n"
+
+
+def config_value(path: Path, key: str) -> Any:
+    """From a JSON file that need not exist."""
+    return read_json(path).get(key) if path.is_file() else None

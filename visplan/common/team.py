@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 from visplan.common.errors import UserError
@@ -21,7 +22,9 @@ class Team:
             return cls()
         from accelerate import PartialState
 
-        state = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"))
+        on_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+        # One process may download, encode or validate for long while the others wait.
+        state = PartialState(cpu=on_cpu, timeout=timedelta(hours=3))
         if state.num_processes != expected:
             raise UserError(
                 f"{expected} processes were launched, but they did not find each other. "

@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from pydantic import Field, PositiveInt
 
 from visplan.common import files
 from visplan.common.answers import Answer
 from visplan.common.console import notice, progress_bar
-from visplan.common.errors import UserError
+from visplan.common.errors import UserError, explaining_memory
 from visplan.common.parallel import batched
 from visplan.common.pictures import png_bytes
 from visplan.common.seeds import derive_seed, digest
@@ -21,9 +22,15 @@ from visplan.data.sets import PuzzleSet
 from visplan.evaluation import results
 from visplan.evaluation.contestants import Attempter, Contestant
 from visplan.evaluation.records import Record, failed_to_run, judged
+from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
 
 MAX_K = 1000
+
+_LESS_MEMORY = (
+    "Lower --batch-size (in a config, eval.batch_size), or add --quantize nf4. "
+    "The attempts so far are kept."
+)
 
 Job = tuple[int, int]  # a puzzle's index, and the attempt's number
 
@@ -71,7 +78,9 @@ def first_attempts(
     for batch in team.share(list(batched(range(len(puzzles)), settings.batch_size))):
         examples = [puzzles[index] for index in batch]
         answers = attempt(examples, [_seed(settings.seed, example, 0) for example in examples])
-        records += [judged(e, 0, answer) for e, answer in zip(examples, answers, strict=True)]
+        records += [
+            judged(e, 0, _reply(it).answer) for e, it in zip(examples, answers, strict=True)
+        ]
     return team.gather(records)
 
 
@@ -87,6 +96,7 @@ def _start(
         "model": model | {"trained_on": contestant.trained_on},
         **results.describe_data(puzzles),
         "sampler": contestant.sampler,
+        "runtime": contestant.runtime,
         "seed": settings.seed,
     }
     kept = results.open_results(out, manifest, overwrite)
@@ -105,7 +115,10 @@ def _run(
     opened = {index: puzzles[index] for index in dict.fromkeys(index for index, _ in jobs)}
     tries = [(opened[index], number) for index, number in jobs]
     try:
-        answers = attempt([e for e, _ in tries], [_seed(seed, e, number) for e, number in tries])
+        with explaining_memory(_LESS_MEMORY):
+            answers = attempt(
+                [e for e, _ in tries], [_seed(seed, e, number) for e, number in tries]
+            )
     except UserError:
         raise
     except Exception as error:
@@ -113,17 +126,31 @@ def _run(
             failed_to_run(*it, "model_failed", f"{type(error).__name__}: {error}") for it in tries
         ]
     return [
-        judged(example, number, answer) | _keep(answer, example, number, out)
-        for (example, number), answer in zip(tries, answers, strict=True)
+        judged(example, number, reply.answer) | _keep(reply, example, number, out)
+        for (example, number), reply in zip(tries, map(_reply, answers), strict=True)
     ]
 
 
-def _keep(answer: Answer, example: Example, attempt: int, out: Path) -> dict[str, str]:
-    if isinstance(answer, str):
-        return {"text": answer}
+def _reply(given: Answer | Reply) -> Reply:
+    return given if isinstance(given, Reply) else Reply(given)
+
+
+def _keep(reply: Reply, example: Example, attempt: int, out: Path) -> dict[str, Any]:
     # Ids in other people's files can hold anything.
     stem = example.id if re.fullmatch(r"[a-z0-9_-]{1,100}", example.id) else digest(example.id)
-    name = f"{results.DRAWINGS}/{stem}.{attempt}.png"
-    (out / results.DRAWINGS).mkdir(exist_ok=True)
-    (out / name).write_bytes(png_bytes(answer))
-    return {"file": name}
+
+    def saved(picture: Image.Image, ending: str = "") -> str:
+        name = f"{results.DRAWINGS}/{stem}.{attempt}{ending}.png"
+        (out / results.DRAWINGS).mkdir(exist_ok=True)
+        (out / name).write_bytes(png_bytes(picture))
+        return name
+
+    answer = reply.answer
+    kept: dict[str, Any] = {"text": answer} if isinstance(answer, str) else {"file": saved(answer)}
+    if reply.thought is not None:
+        kept["thought"] = reply.thought
+    if reply.steps:
+        kept["steps"] = [
+            saved(it, f".step-{step:03}") for step, it in enumerate(reply.steps, start=1)
+        ]
+    return kept

@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any
 
 from visplan.common.answers import Answer, Form
-from visplan.models.interface import Request, Solver
+from visplan.common.errors import explaining_memory
+from visplan.models.interface import Reply, Request, Solver
+from visplan.models.settings import Runtime
 from visplan.puzzles.example import Example
+from visplan.puzzles.prompts import is_step_by_step
 
-Attempter = Callable[[Sequence[Example], Sequence[int]], Sequence[Answer]]
+Attempter = Callable[[Sequence[Example], Sequence[int]], Sequence[Answer | Reply]]
 
 
 @dataclass(frozen=True)
@@ -21,19 +24,29 @@ class Contestant:
     trained_on: list[dict[str, Any]] = field(default_factory=list)
     form: Form | None = None  # a baseline answers in either
     is_blind: bool = False
+    runtime: dict[str, Any] = field(default_factory=dict)
 
 
-def ask(solver: Solver, examples: Sequence[Example], seeds: Sequence[int]) -> Sequence[Answer]:
-    pairs = zip(examples, seeds, strict=True)
-    return solver.answer([Request(example.image, example.prompt, seed) for example, seed in pairs])
+def request_for(example: Example, seed: int) -> Request:
+    return Request(example.image, example.prompt, seed, is_step_by_step(example))
 
 
-def open_contestant(name: str, sampler: Mapping[str, Any]) -> Contestant:
-    from visplan.models.devices import best_device
-    from visplan.models.loading import load_model
+def ask(solver: Solver, examples: Sequence[Example], seeds: Sequence[int]) -> Sequence[Reply]:
+    return solver.answer([request_for(*pair) for pair in zip(examples, seeds, strict=True)])
 
-    loaded = load_model(name)
-    model = loaded.model.to(best_device())
+
+def open_contestant(name: str, sampler: Mapping[str, Any], runtime: Runtime) -> Contestant:
+    from visplan.models.devices import Placement
+    from visplan.models.loading import family_behind, load_model
+    from visplan.models.passport import Passport
+    from visplan.models.sources import model_folder
+
+    family_behind(name).sampler_settings.parse(sampler, "sampler")
+    quantize = runtime.quantize or Passport.read(model_folder(name)).quantize
+    placement = Placement.choose(runtime.model_copy(update={"quantize": quantize}))
+    with explaining_memory("Load the model with --quantize nf4, or on a larger GPU."):
+        loaded = load_model(name, placement)
+        model = loaded.model.to(placement.device)
     model.configure_sampler(sampler)
     return Contestant(
         loaded.name,
@@ -42,4 +55,5 @@ def open_contestant(name: str, sampler: Mapping[str, Any]) -> Contestant:
         model.sampler.model_dump(mode="json"),
         [cell.model_dump() for cell in loaded.passport.trained_on],
         model.form,
+        runtime=model.placement.describe(),
     )

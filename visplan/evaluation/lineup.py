@@ -9,6 +9,7 @@ from visplan.data.sets import PuzzleSet
 from visplan.data.sources import MissingSplitError, open_data
 from visplan.evaluation.baselines import BASELINES, open_baseline
 from visplan.evaluation.contestants import Contestant, open_contestant
+from visplan.models.settings import Runtime
 from visplan.puzzles.splits import Split
 
 
@@ -17,6 +18,7 @@ def line_up(
     data: str,
     split: Split | None,
     sampler: Mapping[str, Any],
+    runtime: Runtime,
     step_by_step: bool,
     fit_on: str | None,
 ) -> tuple[Contestant, PuzzleSet]:
@@ -26,7 +28,7 @@ def line_up(
         raise UserError(f"{model} is a baseline: it has no sampler to set.")
     puzzles = open_data(data, split)
     if model not in BASELINES:
-        contestant = open_contestant(model, sampler)
+        contestant = open_contestant(model, sampler, runtime)
         return contestant, Asking(contestant.form, step_by_step).puzzles(puzzles)
     asking, training = Asking(step_by_step=step_by_step), None
     if model == "blind":

@@ -41,7 +41,7 @@ def _identity(manifest: Mapping[str, Any]) -> dict[str, Any]:
         "model": manifest["model"].get("digest"),
         "data": manifest["data"]["fingerprint"],
         "equal_cells": manifest["data"]["equal_cells"],
-        **{key: manifest.get(key) for key in ("verifier", "sampler", "seed")},
+        **{key: manifest.get(key) for key in ("verifier", "sampler", "runtime", "seed")},
     }
 
 

@@ -1,10 +1,45 @@
 """Where a model runs, and in which precision."""
 
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, Self
+
 import torch
 from accelerate import PartialState
 
 from visplan.common.errors import UserError
-from visplan.models.settings import Precision
+from visplan.models.settings import Precision, Quantization, Runtime
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Of the frozen weights. Those that are trained are always fp32."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    dtype: torch.dtype = torch.float32
+    quantize: Quantization | None = None
+
+    @classmethod
+    def choose(cls, runtime: Runtime) -> Self:
+        device = best_device()
+        # A CPU has memory to spare, and fp16 overflows in these models' encoders.
+        wanted = device.type == "cuda" or runtime.precision == "bf16"
+        halved = wanted and choose_precision(runtime.precision, device) == "bf16"
+        return cls(device, torch.bfloat16 if halved else torch.float32, runtime.quantize)
+
+    def describe(self) -> dict[str, Any]:
+        return {"weights": str(self.dtype).removeprefix("torch."), "quantize": self.quantize}
+
+    def loading_options(self, config_class: Any, **more: Any) -> dict[str, Any]:
+        """For `from_pretrained`. diffusers and transformers each have their own `config_class`."""
+        if self.quantize is None:
+            return {"dtype": self.dtype}
+        if find_spec("bitsandbytes") is None:
+            raise UserError("Quantising needs bitsandbytes: pip install 'visplan[quantize]'.")
+        config = config_class(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=self.dtype, **more
+        )
+        return {"dtype": self.dtype, "quantization_config": config, "device_map": {"": self.device}}
 
 
 def best_device() -> torch.device:
@@ -14,7 +49,7 @@ def best_device() -> torch.device:
 
 def choose_precision(asked: Precision, device: torch.device) -> Precision:
     if asked == "fp16" and device.type == "cpu":
-        raise UserError("train.precision is fp16, which needs a GPU. Use auto, bf16 or fp32.")
+        raise UserError("The precision is fp16, which needs a GPU. Use auto, bf16 or fp32.")
     if asked != "auto":
         return asked
     return "bf16" if _has_bf16(device) else "fp32"

@@ -1,4 +1,4 @@
-"""All that a model is ever given."""
+"""All that a model is ever given, and what it gives back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +14,19 @@ class Request:
     image: Image.Image
     prompt: str
     seed: int  # all of the attempt's or the training sample's randomness derives from it
+    think: bool = False  # whether the prompt asks for reasoning first
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An answer with what led to it. As a training target, it is the reply to learn."""
+
+    answer: Answer
+    thought: str | None = None  # what was written before a drawing
+    steps: Sequence[Image.Image] = ()  # the picture that was expected at each denoising step
 
 
 class Solver(Protocol):
-    def answer(self, requests: Sequence[Request]) -> Sequence[Answer]:
-        """One answer each, which does not depend on the other requests."""
+    def answer(self, requests: Sequence[Request]) -> Sequence[Reply]:
+        """One reply each, which does not depend on the other requests."""
         ...

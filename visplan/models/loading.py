@@ -1,18 +1,21 @@
-"""From what a user calls their model to the model, with any adapters merged in."""
+"""From what a user calls their model to the model, with any adapter on it."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from accelerate import init_empty_weights
 from safetensors import SafetensorError
 
-from visplan.common.errors import UserError
-from visplan.common.hub import could_be_hub_id
+from visplan.common.errors import UserError, is_out_of_memory
 from visplan.common.seeds import digest
-from visplan.models.families import family_of
+from visplan.models.devices import Placement
+from visplan.models.families import PUBLISHED, family_named, family_of
 from visplan.models.model import Model
 from visplan.models.passport import Base, Passport
+from visplan.models.sources import model_folder, weights_digest
+
+_ADAPTER_WEIGHTS = ("*.safetensors",)
 
 
 @dataclass(frozen=True)
@@ -28,67 +31,77 @@ class LoadedModel:
         return Base(name=self.name, relative=relative, digest=self.digest)
 
 
-def load_model(source: str | Path) -> LoadedModel:
-    """A run folder, a model folder or a Hub id."""
-    path = Path(source).expanduser()
-    folder = _model_folder(path.resolve() if path.exists() else _download(str(source)))
+def load_model(source: str | Path, placement: Placement | None = None) -> LoadedModel:
+    """A run folder, a model folder or a Hub id. Every weight is frozen."""
+    placement, folder = placement or Placement(), model_folder(source)
+    name = str(folder if Path(source).expanduser().exists() else source)
     passport = Passport.read(folder)
+    family = None if passport.base else family_of(folder, name)
+    weight_files = family.weight_files if family else _ADAPTER_WEIGHTS
+    folder = model_folder(source, weight_files)
     try:
-        if passport.base:
-            model = _load_base(passport.base, folder)
-            model.merge_adapter(folder)
-        else:
-            model = family_of(folder).load(folder)
+        model = (
+            family.load(folder, placement) if family else _with_base(passport, folder, placement)
+        )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
         raise UserError(f"Cannot load the model in {folder}: {error}") from error
     model.configure_sampler(passport.sampler)
-    weights = digest(passport.base.digest if passport.base else "", *_weight_hashes(folder))
-    return LoadedModel(model.eval(), passport, str(folder if path.exists() else source), weights)
+    weights = digest(
+        passport.base.digest if passport.base else "", weights_digest(folder, weight_files)
+    )
+    return LoadedModel(model.requires_grad_(False).eval(), passport, name, weights)
 
 
-def _model_folder(path: Path) -> Path:
-    if not path.is_dir():
-        raise UserError(f"{path} is a file. Give the folder of a run or a model.")
-    if (path / "final").is_dir():
-        return path / "final"
-    if (path / "checkpoints").is_dir():
-        raise UserError(f"The run in {path} has not finished. Resume it with its own command.")
-    return path
+def _with_base(passport: Passport, folder: Path, placement: Placement) -> Model:
+    assert passport.base is not None
+    base = load_model(_base_source(passport.base, folder), placement)
+    if base.digest != passport.base.digest:
+        raise UserError(
+            f"{folder} was trained on other weights than {base.name} now holds. Point "
+            "`base` in its visplan.json to the original base, or train the adapter again."
+        )
+    if base.passport.base:
+        base.model.merge_adapter()
+    base.model.load_adapter(folder)
+    return base.model
 
 
-def _load_base(base: Base, adapter_folder: Path) -> Model:
+def _base_source(base: Base, adapter_folder: Path) -> str | Path:
     nearby = adapter_folder / base.relative if base.relative else None
     if nearby and not nearby.is_dir() and not Path(base.name).is_dir():
         raise UserError(
             f"{adapter_folder} is an adapter for {base.name}, which is not there. Put it back, "
             "or change `base.name` in the adapter's visplan.json."
         )
-    loaded = load_model(nearby if nearby and nearby.is_dir() else base.name)
-    if loaded.digest != base.digest:
-        raise UserError(
-            f"{adapter_folder} was trained on other weights than {loaded.name} now holds. Point "
-            "`base` in its visplan.json to the original base, or train the adapter again."
-        )
-    return loaded.model
+    return nearby if nearby and nearby.is_dir() else base.name
 
 
-def _weight_hashes(folder: Path) -> list[str]:
-    hashes = []
-    for path in sorted([*folder.rglob("*.safetensors"), *folder.rglob("config.json")]):
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hashes
+def _root(source: str | Path) -> str | Path:
+    """The model under all adapters."""
+    if source not in PUBLISHED and (base := Passport.read(folder := model_folder(source)).base):
+        return _root(_base_source(base, folder))
+    return source
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+def family_behind(source: str | Path) -> type[Model]:
+    """It fetches no weights."""
+    root = _root(source)
+    if str(root) in PUBLISHED:
+        return family_named(PUBLISHED[str(root)][0])
+    return family_of(model_folder(root), str(root))
 
-    if not could_be_hub_id(name):
-        raise UserError(f"There is no model '{name}'. Give a run or model folder, or a Hub id.")
-    try:
-        return Path(snapshot_download(name))
-    except Exception as error:
-        raise UserError(
-            f"'{name}' is not a folder here, and no Hub model of that name could be fetched. "
-            "Check the path or the id; for a private or gated model, set HF_TOKEN."
-        ) from error
+
+def outline_of(source: str | Path) -> Model:
+    """The model without weights."""
+    root = _root(source)
+    family = family_behind(root)
+    with init_empty_weights():
+        if str(root) in PUBLISHED:
+            model = family.create(family.architecture_settings.parse(PUBLISHED[str(root)][1]))
+        else:
+            model = family.outline(model_folder(root))
+    if source not in PUBLISHED:
+        model.configure_sampler(Passport.read(model_folder(source)).sampler)
+    return model

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 
-from visplan.common.answers import Answer, Form
+from visplan.common.answers import Form
 from visplan.common.settings import Settings
-from visplan.models.interface import Request
+from visplan.models.cache import EncodingCache
+from visplan.models.devices import Placement
+from visplan.models.interface import Reply, Request
 from visplan.models.settings import LoraSettings
 
 
@@ -20,15 +23,28 @@ class Sample:
 
     tensors: dict[str, torch.Tensor]
     weight: float
+    details: dict[str, Any] = field(default_factory=dict)
 
 
-Preparer = Callable[[Request, Answer], Sample]
+Preparer = Callable[[Request, Reply], Sample]
+
+
+class Footprint(NamedTuple):
+    """What one training sample costs, for estimates."""
+
+    tokens: int
+    width: int
+    depth: int
+    resident_parameters: int = 0  # of encoders that are not among the model's own parameters
+    passing_parameters: int = 0  # of those that are on the device only while they encode
 
 
 class Model(torch.nn.Module, ABC):
     """Calling it gives the summed loss, so that accelerate can wrap it whole."""
 
     form: ClassVar[Form] = "drawn"
+    weight_files: ClassVar[tuple[str, ...]] = ("*.safetensors",)  # patterns, within its folder
+    has_encoders: ClassVar[bool] = False  # frozen ones, whose output is worth caching
     architecture_settings: ClassVar[type[Settings]]
     objective_settings: ClassVar[type[Settings]]
     sampler_settings: ClassVar[type[Settings]]
@@ -36,25 +52,36 @@ class Model(torch.nn.Module, ABC):
     objective: Any
     sampler: Any
 
-    def __init__(self) -> None:
+    def __init__(self, placement: Placement | None = None) -> None:
         super().__init__()
         self.objective, self.sampler = self.objective_settings(), self.sampler_settings()
+        self.placement, self.cache = placement or Placement(), EncodingCache()
 
     @classmethod
     @abstractmethod
-    def recognises(cls, folder: Path) -> bool: ...
+    def recognises(cls, folder: Path) -> bool:
+        """From the config files alone."""
 
     @classmethod
     @abstractmethod
-    def create(cls, architecture: Settings) -> Self:
+    def create(cls, architecture: Any) -> Self:
         """With random weights from torch's global generator."""
 
     @classmethod
     @abstractmethod
-    def load(cls, folder: Path) -> Self: ...
+    def outline(cls, folder: Path) -> Self:
+        """With random weights, from the config files alone."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, placement: Placement) -> Self: ...
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+    def unfreeze(self) -> None:
+        """For full tuning: every weight that the loss reaches."""
+        self.requires_grad_(True)
 
     @abstractmethod
     def add_adapter(self, lora: LoraSettings) -> None:
@@ -64,7 +91,11 @@ class Model(torch.nn.Module, ABC):
     def save_adapter(self, folder: Path) -> None: ...
 
     @abstractmethod
-    def merge_adapter(self, folder: Path) -> None: ...
+    def load_adapter(self, folder: Path) -> None:
+        """It stays apart from the base, because bf16 would round most of it away."""
+
+    @abstractmethod
+    def merge_adapter(self) -> None: ...
 
     @abstractmethod
     def preparer(self) -> Preparer:
@@ -75,11 +106,29 @@ class Model(torch.nn.Module, ABC):
         """`step_seed` is the same for every process and micro-batch of a step."""
 
     @abstractmethod
-    def answer(self, requests: Sequence[Request]) -> Sequence[Answer]: ...
+    def answer(self, requests: Sequence[Request]) -> Sequence[Reply]: ...
+
+    @abstractmethod
+    def footprint(self, request: Request, target: Reply) -> Footprint:
+        """It needs no weights."""
+
+    @abstractmethod
+    def blocks(self) -> list[torch.nn.Module]:
+        """The repeated layers, which are compiled one by one."""
+
+    @abstractmethod
+    def checkpoint_gradients(self) -> None: ...
+
+    def precompute(self, sample: Sample) -> None:
+        """Caches all that frozen encoders would make of this pair, to learn or to answer it."""
+
+    def release_encoders(self) -> None:
+        """Frees those that are loaded again when something is not in the cache."""
 
     def is_hidden_matrix(self, name: str, parameter: torch.Tensor) -> bool:
         """Whether Muon may update this parameter. Embeddings and output layers suit AdamW."""
-        return parameter.ndim >= 2
+        is_outer = any(part in name for part in ("embed", "head.", "network.proj_out"))
+        return parameter.ndim >= 2 and not is_outer
 
     def configure_sampler(self, changes: Mapping[str, Any]) -> None:
         self.sampler = self.sampler_settings.parse(self.sampler.model_dump() | changes, "sampler")
@@ -87,6 +136,15 @@ class Model(torch.nn.Module, ABC):
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
+    def mixed_precision(self) -> AbstractContextManager[Any]:
+        """For answering in the middle of a run, while fp32 weights sit among bf16 ones."""
+        is_mixed = self.placement.dtype == torch.bfloat16 and bool(self.trainable())
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed)
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+def parameter_count(*modules: torch.nn.Module) -> int:
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())

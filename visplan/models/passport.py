@@ -7,6 +7,7 @@ from visplan import __version__
 from visplan.common.errors import check_format
 from visplan.common.files import read_json, write_json
 from visplan.common.settings import Settings
+from visplan.models.settings import Quantization
 
 FILE = "visplan.json"
 FORMAT = 1
@@ -32,6 +33,7 @@ class Passport(Settings):
     visplan: str = __version__
     base: Base | None = None
     sampler: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    quantize: Quantization | None = None  # of the base, as the adapter was trained on it
     trained_on: tuple[Trained, ...] = ()  # a base's training included
     weights_step: int | None = None
     last_step: int | None = None

@@ -7,9 +7,17 @@ from pydantic import PositiveFloat, PositiveInt
 from visplan.common.settings import Settings, Several
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Quantization = Literal["nf4"]
 
 
 class LoraSettings(Settings):
     rank: PositiveInt = 16
     alpha: PositiveFloat | None = None  # by default, the rank
     targets: Several[str] | None = None  # by default, the family's
+
+
+class Runtime(Settings):
+    """How a model's weights are held."""
+
+    precision: Precision = "auto"
+    quantize: Quantization | None = None

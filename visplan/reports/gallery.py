@@ -65,7 +65,8 @@ def _exhibit(record: Record, puzzles: PuzzleSet, pictures: Path) -> Exhibit:
         with suppress(PictureError):
             drawing = load_picture(picture_path(record["file"], pictures), record["file"])
     solution = None if record["solved"] else example.target_image
-    return Exhibit(record, _data_uri(drawing), _data_uri(solution), {})
+    texts = {"Thought": _shortened(record["thought"])} if record.get("thought") else {}
+    return Exhibit(record, _data_uri(drawing), _data_uri(solution), texts)
 
 
 def _shortened(reply: str) -> str:

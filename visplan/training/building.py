@@ -6,35 +6,59 @@ from visplan.common.files import atomic_folder
 from visplan.common.seeds import derive_seed
 from visplan.common.settings import Settings
 from visplan.common.team import Team
+from visplan.models.devices import Placement
 from visplan.models.families import family_named
-from visplan.models.loading import LoadedModel, load_model
+from visplan.models.loading import LoadedModel, family_behind, load_model
 from visplan.models.model import Model
 from visplan.training.config import RunConfig
 from visplan.training.run_folder import RunFolder
+
+
+def family_for(config: RunConfig) -> type[Model]:
+    """It also checks the family's own settings, before any weights are fetched."""
+    base = config.model.base
+    family = family_behind(base) if base else family_named(str(config.model.family))
+    family.objective_settings.parse(config.objective, "objective")
+    family.sampler_settings.parse(config.sampler, "sampler")
+    return family
 
 
 def build_model(
     config: RunConfig, folder: RunFolder, team: Team, resuming: bool
 ) -> tuple[Model, LoadedModel | None]:
     """The model to train, and the base that it was loaded from."""
-    if config.model.family and config.lora:
+    source = config.model.base
+    if not source and (config.lora or family_for(config).has_encoders):
         if team.leads and not resuming:
             with atomic_folder(folder.base) as saved:
-                _random_model(config).save(saved)
+                random_model(config).save(saved)
         team.wait()
-    source = config.model.base or (folder.base if config.lora else None)
-    base = load_model(source) if source else None
-    model = base.model if base else _random_model(config)
-    model.requires_grad_(True)
+        source = str(folder.base)
+    base = load_model(source, Placement.choose(config.runtime)) if source else None
+    if base and base.passport.base:
+        base.model.merge_adapter()
+    return made_trainable(base.model if base else random_model(config), config), base
+
+
+def made_trainable(model: Model, config: RunConfig) -> Model:
+    model.objective = model.objective_settings.parse(config.objective, "objective")
+    model.configure_sampler(config.sampler)
     if config.lora:
         torch.manual_seed(derive_seed("adapter", config.seed))
         model.add_adapter(config.lora)
-    model.objective = model.objective_settings.parse(config.objective, "objective")
-    model.configure_sampler(config.sampler)
-    return model, base
+    else:
+        model.unfreeze()
+    # In bf16, a small update would round to nothing.
+    for parameter in model.trainable().values():
+        parameter.data = parameter.data.float()
+    if config.train.gradient_checkpointing:
+        model.checkpoint_gradients()
+    for block in model.blocks() if config.train.compile else ():
+        block.compile()
+    return model
 
 
-def _random_model(config: RunConfig) -> Model:
+def random_model(config: RunConfig) -> Model:
     family = family_named(str(config.model.family))
     torch.manual_seed(derive_seed("weights", config.seed))
     return family.create(_architecture(config))

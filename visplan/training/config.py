@@ -1,5 +1,6 @@
 """A training config, typed."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +17,7 @@ from pydantic import (
 
 from visplan.common.settings import Settings
 from visplan.evaluation.attempts import EvalSettings
-from visplan.models.settings import LoraSettings, Precision
+from visplan.models.settings import LoraSettings, Precision, Quantization, Runtime
 from visplan.training.config_files import find_config, read_config
 from visplan.training.parts import DataSettings
 
@@ -31,6 +32,7 @@ class ModelSettings(Settings):
     base: str | None = None
     family: str | None = None
     architecture: Section
+    quantize: Quantization | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -50,6 +52,9 @@ class TrainSettings(Settings):
     accumulation: PositiveInt = 1
     precision: Precision = "auto"
     workers: NonNegativeInt = 0
+    gradient_checkpointing: bool = False
+    compile: bool = False
+    cache_gb: NonNegativeFloat = 20
 
     optimizer: Literal["adamw", "muon"] = "adamw"
     lr: PositiveFloat = 1e-4
@@ -84,10 +89,22 @@ class RunConfig(Settings):
     eval: EvalSettings = EvalSettings()
 
     @model_validator(mode="after")
-    def _can_stop_early(self) -> Self:
+    def _consistent(self) -> Self:
         if self.validation.patience and not self.data.validation:
             raise ValueError("validation.patience needs puzzles in data.validation.")
+        if self.model.quantize and not self.lora:
+            raise ValueError(
+                "quantised weights cannot be tuned. Add `lora`, or drop model.quantize."
+            )
         return self
+
+    @property
+    def runtime(self) -> Runtime:
+        """Where the config leaves the precision open, a launcher's own choice holds."""
+        precision: object = self.train.precision
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
+        precision = launched if precision == "auto" and launched in ("bf16", "fp16") else precision
+        return Runtime.parse({"precision": precision, "quantize": self.model.quantize})
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> RunConfig:

@@ -10,7 +10,8 @@ from visplan.common.team import Team
 from visplan.data.asking import Asking
 from visplan.data.generated import EndlessStream
 from visplan.data.sets import PuzzleSet
-from visplan.models.interface import Request
+from visplan.evaluation.contestants import request_for
+from visplan.models.interface import Reply, Request
 from visplan.models.model import Preparer, Sample
 from visplan.models.passport import Trained
 from visplan.puzzles.example import Example
@@ -41,10 +42,11 @@ class RunData:
             self._train = without(stored, self._held_out, "train") if self._held_out else stored
         self.trained_on = self._cells()
 
-    def training_example(self, index: int) -> Example:
-        return self.asking.example(self._as_given(index))
+    @property
+    def fixed_train(self) -> PuzzleSet | None:
+        return self._train if isinstance(self._train, PuzzleSet) else None
 
-    def _as_given(self, index: int) -> Example:
+    def training_example(self, index: int) -> Example:
         if isinstance(self._train, PuzzleSet):
             epoch, place = divmod(index, len(self._train))
             return self._train[_order(self.seed, epoch, len(self._train))[place]]
@@ -98,9 +100,19 @@ class Feed:
         return [self._sample(index) for index in self.team.share(indices)]
 
     def _sample(self, index: int) -> Sample:
-        example = self.data.training_example(index)
-        target = example.target_image if self.data.asking.form == "drawn" else example.target_text
-        if target is None:
-            raise UserError(f"{example.id} has no {self.data.asking.form} answer to learn from.")
         seed = derive_seed("sample", self.data.seed, index)
-        return self.prepare(Request(example.image, example.prompt, seed), target)
+        return sample_of(self.data.training_example(index), self.data.asking, self.prepare, seed)
+
+
+def sample_of(example: Example, asking: Asking, prepare: Preparer, seed: int) -> Sample:
+    return prepare(*pair_of(example, asking, seed))
+
+
+def pair_of(example: Example, asking: Asking, seed: int) -> tuple[Request, Reply]:
+    """What the model is asked, and the reply that it should learn."""
+    example = asking.example(example)
+    request, is_drawn = request_for(example, seed), asking.form == "drawn"
+    target = example.target_image if is_drawn else example.target_text
+    if target is None:
+        raise UserError(f"{example.id} has no {asking.form} answer to learn from.")
+    return request, Reply(target, example.reasoning if is_drawn and request.think else None)

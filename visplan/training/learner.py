@@ -1,7 +1,6 @@
 """A model with its optimizer under accelerate: one step at a time, and the state to resume."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -21,9 +20,6 @@ from visplan.training.optimizers import build_optimizer, lr_share
 
 
 def make_accelerator(asked: Precision) -> Accelerator:
-    launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    if asked == "auto" and launched in ("bf16", "fp16"):
-        asked = "bf16" if launched == "bf16" else "fp16"
     precision = choose_precision(asked, best_device())
     # Numbers near zero slow a CPU down severalfold.
     torch.set_flush_denormal(True)
@@ -72,7 +68,7 @@ class Learner:
         }
 
     def _backward(self, samples: list[Sample], step: int) -> float:
-        accelerator, parts = self._accelerator, self._settings.accumulation
+        accelerator, parts = self._accelerator, min(self._settings.accumulation, len(samples))
         weight = self._sum_over_processes(torch.tensor(float(sum(s.weight for s in samples))))
         step_seed, loss = derive_seed("step", self._seed, step), torch.zeros(())
         for part in range(parts):

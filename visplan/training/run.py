@@ -1,45 +1,57 @@
 """A whole run: start or resume it, train, save the model, and evaluate what was saved."""
 
+import shutil
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils.memory import clear_device_cache
 
 from visplan.common import files
 from visplan.common.console import notice, warn
-from visplan.common.errors import UserError
+from visplan.common.errors import UserError, explaining_memory
 from visplan.common.team import Team
 from visplan.evaluation.attempts import evaluate
 from visplan.evaluation.contestants import open_contestant
 from visplan.models.model import Model
 from visplan.models.passport import Passport
 from visplan.reports.page import present
-from visplan.training.building import build_model, resolved
+from visplan.training.building import build_model, family_for, resolved
 from visplan.training.config import RunConfig
 from visplan.training.feed import RunData
 from visplan.training.learner import Learner, make_accelerator
 from visplan.training.loop import Loop
+from visplan.training.precomputing import precompute
 from visplan.training.run_folder import RunFolder
+
+_LESS_MEMORY = (
+    "Raise train.accumulation, set train.gradient_checkpointing=true or lower eval.batch_size, and "
+    "the run goes on from its last checkpoint. In a new run, model.quantize=nf4 or a lower "
+    "sampler.resolution saves more. `--dry-run` estimates the memory of a config."
+)
 
 
 def train(config: RunConfig) -> None:
     team, folder = Team.launched(), RunFolder(config.out)
-    if config.train.batch_size < team.size * config.train.accumulation:
+    if config.train.batch_size < team.size:
         raise UserError(
             f"train.batch_size ({config.train.batch_size}) is the whole batch, so it must be at "
-            f"least processes × train.accumulation ({team.size} × {config.train.accumulation})."
+            f"least the number of processes ({team.size})."
         )
-    data = RunData(config.data, config.seed, "drawn")
+    data = RunData(config.data, config.seed, family_for(config).form)
     with files.claimed(folder.path) if team.leads else nullcontext():
         if team.leads:
             folder.refuse_foreign_files()
             folder.mark()
-        _fit(config, data, folder, team)
+        with explaining_memory(_LESS_MEMORY):
+            _fit(config, data, folder, team)
+        # The trained model must leave the device before the saved one is loaded.
+        clear_device_cache(garbage_collection=True)
         team.wait()
         if data.test:
             evaluate(
-                open_contestant(str(folder.final), {}),
+                open_contestant(str(folder.final), {}, config.runtime),
                 data.test,
                 folder.eval,
                 config.eval,
@@ -56,9 +68,14 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
     inputs = {"stored_puzzles": data.fingerprint(), "base_weights": base and base.digest}
     if stored:
         folder.check_resumable(stored, config, inputs)
-    accelerator = make_accelerator(config.train.precision)
-    learner = Learner(model, config.train, config.seed, accelerator)
     finished_at = folder.finished_at()
+    if finished_at != config.train.steps:
+        # Without checkpoints the settings may have changed, and with them the encodings.
+        if team.leads and not stored:
+            shutil.rmtree(folder.cache, ignore_errors=True)
+        precompute(model, data, folder.cache, config.train.cache_gb, team)
+    accelerator = make_accelerator(config.runtime.precision)
+    learner = Learner(model, config.train, config.seed, accelerator)
     loop = Loop(config, learner, data, team)
     reached = max(loop.progress.step, finished_at or 0)
     if reached > config.train.steps:
@@ -82,6 +99,7 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
         passport = Passport(
             base=base.as_base_of(folder.final) if base and config.lora else None,
             sampler=config.sampler,
+            quantize=config.model.quantize,
             trained_on=tuple(dict.fromkeys(trained_on)),
             weights_step=weights_step,
             last_step=loop.progress.step,
@@ -89,6 +107,7 @@ def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> Non
         with files.atomic_folder(folder.final) as final:
             (model.save_adapter if config.lora else model.save)(final)
             passport.write(final)
+        shutil.rmtree(folder.cache, ignore_errors=True)
         notice(f"Saved the weights of step {weights_step} in {folder.final}.")
 
 

@@ -26,7 +26,16 @@ _FREE = {
     "out": True,
     "eval": True,
     "model": {"base"},  # its weights are compared instead
-    "train": {"steps", "checkpoint_every", "keep_checkpoints", "accumulation", "workers"},
+    "train": {
+        "steps",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "accumulation",
+        "workers",
+        "gradient_checkpointing",
+        "compile",
+        "cache_gb",
+    },
     "validation": {"patience"},
 }
 
@@ -49,6 +58,10 @@ class RunFolder:
         return self.path / "base"
 
     @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
     def final(self) -> Path:
         return self.path / "final"
 
@@ -57,7 +70,7 @@ class RunFolder:
         return self.path / "eval"
 
     def refuse_foreign_files(self) -> None:
-        ours = [self.checkpoints, self.metrics, self.base, self.final, self.eval]
+        ours = [self.checkpoints, self.metrics, self.base, self.cache, self.final, self.eval]
         files.refuse_foreign_files(
             self.path, _MARKER, [_CONFIG, _VERSIONS, *(p.name for p in ours)]
         )

@@ -3,43 +3,30 @@
 from pathlib import Path
 from typing import Any
 
-from diffusers.utils import logging
-from peft import LoraConfig
-from peft.tuners.lora import LoraLayer
-from torch import nn
+from peft import get_peft_model_state_dict
+from safetensors import safe_open
 
-from visplan.common.errors import UserError, suggestion
-from visplan.models.settings import LoraSettings
+from visplan.common.errors import UserError
+from visplan.models.quiet import quiet_diffusers
 
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 
 
-def add_lora(network: Any, lora: LoraSettings, default_targets: tuple[str, ...]) -> None:
-    targets = lora.targets or default_targets
-    layers = [n for n, m in network.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
-    for target in targets:
-        # peft is content when any one target matches.
-        if not any(f".{name}".endswith(f".{target}") for name in layers):
-            hint = suggestion(target, {name.rpartition(".")[2] for name in layers})
-            raise UserError(f"lora.targets: the model has no layer '{target}'. {hint}")
-    network.requires_grad_(False)
-    alpha = lora.alpha or lora.rank
-    network.add_adapter(LoraConfig(r=lora.rank, lora_alpha=alpha, target_modules=list(targets)))
+def load_lora(network: Any, folder: Path, prefix: str | None) -> None:
+    with safe_open(folder / ADAPTER_FILE, "pt") as file:
+        stored = {name.removeprefix(f"{prefix}.") for name in list(file.keys())}
+    with quiet_diffusers():
+        network.load_lora_adapter(folder, prefix, weight_name=ADAPTER_FILE, adapter_name="default")
+    # diffusers only warns of weights that fit no layer.
+    if (
+        not getattr(network, "peft_config", None)
+        or set(get_peft_model_state_dict(network)) != stored
+    ):
+        raise UserError(
+            f"{folder / ADAPTER_FILE} does not fit this model's layers. Give it its own base."
+        )
 
 
-def save_lora(network: Any, folder: Path) -> None:
-    # Saving calls `to(dtype=None)`, about which diffusers then warns.
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        network.save_lora_adapter(folder)
-    finally:
-        logging.set_verbosity(verbosity)
-
-
-def merge_lora(network: Any, folder: Path) -> None:
-    network.load_lora_adapter(folder, prefix=None, weight_name=ADAPTER_FILE)
-    if not any(isinstance(module, LoraLayer) for module in network.modules()):
-        raise UserError(f"{folder / ADAPTER_FILE} holds no weights for this model's layers.")
+def merge_lora(network: Any) -> None:
     network.fuse_lora(safe_fusing=True)
     network.unload_lora()

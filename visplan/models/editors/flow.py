@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from visplan.common.settings import Settings
 
@@ -14,12 +14,13 @@ class FlowObjective(Settings):
     time: Literal["logit-normal", "uniform"] = "logit-normal"
     time_mean: float = 3.5
     time_std: NonNegativeFloat = 1.5
+    time_shift: PositiveFloat = 1.0
 
     def draw_time(self, generator: torch.Generator) -> float:
         if self.time == "uniform":
-            return torch.rand((), generator=generator).item()
+            return shifted(torch.rand((), generator=generator).item(), self.time_shift)
         logit = self.time_mean + self.time_std * torch.randn((), generator=generator)
-        return logit.sigmoid().item()
+        return shifted(logit.sigmoid().item(), self.time_shift)
 
 
 def shifted(time: float, shift: float) -> float:

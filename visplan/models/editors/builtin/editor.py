@@ -11,18 +11,20 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from visplan.common.answers import Answer
 from visplan.common.errors import UserError
-from visplan.common.files import read_json
+from visplan.common.files import config_value
 from visplan.common.pictures import resized
 from visplan.common.settings import Settings
-from visplan.models.editors.adapters import add_lora, merge_lora, save_lora
+from visplan.models.devices import Placement
+from visplan.models.editors.adapters import load_lora, merge_lora
 from visplan.models.editors.builtin.mosaic import Mosaic, from_patches, to_patches
 from visplan.models.editors.builtin.network import LoopedEditorModel
 from visplan.models.editors.builtin.scale import apply_edit, working_size
 from visplan.models.editors.flow import FlowObjective, sampling_times
-from visplan.models.interface import Request
-from visplan.models.model import Model, Preparer, Sample
+from visplan.models.interface import Reply, Request
+from visplan.models.lora import check_complete, lora_config
+from visplan.models.model import Footprint, Model, Preparer, Sample
+from visplan.models.quiet import quiet_diffusers
 from visplan.models.settings import LoraSettings
 
 _LORA_TARGETS = ("look", "narrow", "puzzle_in", "spread", "revise", "widen", "paint")
@@ -46,6 +48,7 @@ class Sampler(Settings):
     shift: PositiveFloat = 20.0
     loops: PositiveInt = 8  # in each step; the state carries over from one to the next
     rescale: bool = True
+    keep_steps: bool = False
 
 
 def _hint(noisy_change: Tensor, time: float) -> Tensor:
@@ -59,11 +62,11 @@ class _Preparer:
     patch: int
     gap_px: float | None
 
-    def __call__(self, request: Request, target: Answer) -> Sample:
-        assert isinstance(target, Image.Image)
+    def __call__(self, request: Request, target: Reply) -> Sample:
+        assert isinstance(target.answer, Image.Image)
         size = working_size(request.image, self.gap_px)
         ink = to_patches(resized(request.image, size), self.patch)
-        change = to_patches(resized(target, size), self.patch) - ink
+        change = to_patches(resized(target.answer, size), self.patch) - ink
         generator = torch.Generator().manual_seed(request.seed)
         time = self.objective.draw_time(generator)
         noisy = change.lerp(_NOISE * torch.randn(ink.shape, generator=generator), time)
@@ -83,33 +86,54 @@ class BuiltinEditor(Model):
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        config = folder / "config.json"
-        return config.is_file() and read_json(config).get("_class_name") == "LoopedEditorModel"
+        return bool(config_value(folder / "config.json", "_class_name") == "LoopedEditorModel")
 
     @classmethod
     def create(cls, architecture: Settings) -> Self:
         return cls(LoopedEditorModel(**architecture.model_dump()))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def outline(cls, folder: Path) -> Self:
+        return cls(LoopedEditorModel.from_config(LoopedEditorModel.load_config(folder)))
+
+    @classmethod
+    def load(cls, folder: Path, placement: Placement) -> Self:
+        """Always in fp32."""
+        if placement.quantize:
+            raise UserError("The built-in editor is too small to quantise. Leave `quantize` out.")
         network, report = LoopedEditorModel.from_pretrained(
             folder, use_safetensors=True, output_loading_info=True
         )
-        if odd := report["missing_keys"] or report["unexpected_keys"]:
-            raise UserError(f"The weights in {folder} do not fit its config.json: {sorted(odd)}.")
+        check_complete(report, folder)
         return cls(network)
 
     def save(self, folder: Path) -> None:
         self.network.save_pretrained(folder)
 
     def add_adapter(self, lora: LoraSettings) -> None:
-        add_lora(self.network, lora, _LORA_TARGETS)
+        self.network.requires_grad_(False)
+        self.network.add_adapter(lora_config(self.network, lora, _LORA_TARGETS))
 
     def save_adapter(self, folder: Path) -> None:
-        save_lora(self.network, folder)
+        # Saving calls `to(dtype=None)`, about which diffusers then warns.
+        with quiet_diffusers():
+            self.network.save_lora_adapter(folder)
 
-    def merge_adapter(self, folder: Path) -> None:
-        merge_lora(self.network, folder)
+    def load_adapter(self, folder: Path) -> None:
+        load_lora(self.network, folder, None)
+
+    def merge_adapter(self) -> None:
+        merge_lora(self.network)
+
+    def blocks(self) -> list[torch.nn.Module]:
+        return [self.network]
+
+    def checkpoint_gradients(self) -> None:
+        raise UserError("The built-in editor has no gradient checkpointing. Lower objective.loops.")
+
+    def footprint(self, request: Request, target: Reply) -> Footprint:
+        patches = self.preparer()(request, target).weight / (3 * self.network.config.patch**2)
+        return Footprint(round(patches), self.network.config.width, self.objective.loops)
 
     def is_hidden_matrix(self, name: str, parameter: Tensor) -> bool:
         return parameter.ndim >= 2 and ".paint." not in name
@@ -132,7 +156,7 @@ class BuiltinEditor(Model):
         return torch.square((predicted.float() - change) * mosaic.mask).sum()
 
     @torch.no_grad()
-    def answer(self, requests: Sequence[Request]) -> list[Image.Image]:
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
         patch = self.network.config.patch
         gap_px = self.network.config.gap_px if self.sampler.rescale else None
         # A puzzle's attempts share its picture, which is measured once.
@@ -140,23 +164,29 @@ class BuiltinEditor(Model):
         scaled = {key: resized(it, working_size(it, gap_px)) for key, it in pictures.items()}
         smalls = [scaled[id(request.image)] for request in requests]
         inks = [to_patches(small, patch) for small in smalls]
-        drawn = self._sample(inks, [request.seed for request in requests])
-        return [
-            apply_edit(request.image, small, from_patches(ink, patch, small.size))
-            for request, small, ink in zip(requests, smalls, drawn, strict=True)
-        ]
+        stages = self._sample(inks, [request.seed for request in requests])
+        replies = []
+        for request, small, *drawn in zip(requests, smalls, *stages, strict=True):
+            *steps, last = (
+                apply_edit(request.image, small, from_patches(ink, patch, small.size))
+                for ink in drawn
+            )
+            replies.append(Reply(last, steps=steps))
+        return replies
 
-    def _sample(self, inks: list[Tensor], seeds: list[int]) -> list[Tensor]:
+    def _sample(self, inks: list[Tensor], seeds: list[int]) -> list[list[Tensor]]:
+        """The pictures that each step expects, where they are kept, and then the last ones."""
         mosaic = Mosaic(inks, self.device)
         noises = [
             _NOISE * torch.randn(ink.shape, generator=torch.Generator().manual_seed(seed))
             for ink, seed in zip(inks, seeds, strict=True)
         ]
         ink, noisy = mosaic.join(inks), mosaic.join(noises)
-        puzzle, state = self.network.encode(ink), None
+        puzzle, state, stages = self.network.encode(ink), None, []
         for time, next_time in pairwise(sampling_times(self.sampler.steps, self.sampler.shift)):
             hint = _hint(noisy, time)
             change, state = self.network(puzzle, hint, mosaic.mask, self.sampler.loops, 0, state)
-            # An Euler step towards the predicted picture.
-            noisy = ((ink + change).clamp(0, 1) - ink).lerp(noisy, next_time / time)
-        return mosaic.split(ink + noisy)
+            expected = (ink + change).clamp(0, 1)
+            stages += [mosaic.split(expected)] if self.sampler.keep_steps else []
+            noisy = (expected - ink).lerp(noisy, next_time / time)  # an Euler step
+        return [*stages, mosaic.split(ink + noisy)]

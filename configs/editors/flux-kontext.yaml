@@ -1,0 +1,33 @@
+# DiffThinker's maze recipe (arXiv 2512.24165), carried over to FLUX.1 Kontext.
+# For one to eight GPUs of 48 GB or more. The model is gated: accept its licence, and set HF_TOKEN.
+out: runs/flux-kontext
+
+model:
+  base: black-forest-labs/FLUX.1-Kontext-dev
+
+lora:
+  rank: 32
+
+sampler: {resolution: 512, steps: 28, guidance: 2.5}
+
+data:
+  train: {task: maze, shape: square, size: [8, 16, 32], count: 10000}
+  validation: {task: maze, shape: square, size: [8, 16, 32], count: 16}
+  test: {task: maze, shape: square, size: [8, 16, 32], count: 100}
+
+train:
+  steps: 18750
+  checkpoint_every: 250
+  batch_size: 8
+  accumulation: 2
+  lr: 1e-4
+  weight_decay: 0.01
+  gradient_checkpointing: true
+  workers: 2
+
+validation:
+  every: 1250
+
+eval:
+  k: 5
+  batch_size: 10

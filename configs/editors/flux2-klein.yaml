@@ -1,0 +1,36 @@
+# DiffThinker's maze recipe (arXiv 2512.24165), carried over to FLUX.2 klein.
+# For one to eight GPUs of 24 GB or more. Train a base model: tuning undoes a distilled one's steps.
+out: runs/flux2-klein
+
+model:
+  base: black-forest-labs/FLUX.2-klein-base-4B
+
+lora:
+  rank: 32
+
+objective:
+  condition_dropout: 0.1
+
+sampler: {resolution: 512, steps: 20, guidance: 4}
+
+data:
+  train: {task: maze, shape: square, size: [8, 16, 32], count: 10000}
+  validation: {task: maze, shape: square, size: [8, 16, 32], count: 16}
+  test: {task: maze, shape: square, size: [8, 16, 32], count: 100}
+
+train:
+  steps: 18750
+  checkpoint_every: 250
+  batch_size: 8
+  accumulation: 2
+  lr: 1e-4
+  weight_decay: 0.01
+  gradient_checkpointing: true
+  workers: 2
+
+validation:
+  every: 1250
+
+eval:
+  k: 5
+  batch_size: 10

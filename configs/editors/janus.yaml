@@ -1,0 +1,34 @@
+# The AMAZE paper's data for Janus-Pro-7B (arXiv 2604.22868): as many 3×3 mazes as 800 a shape
+# for eight epochs, shown as picture tokens. For one to eight GPUs of 32 GB or more.
+# The paper tunes every weight, which takes a 141 GB GPU: add lora=null train.lr=5e-6.
+out: runs/janus
+
+model:
+  base: deepseek-community/Janus-Pro-7B
+
+lora:
+  rank: 32
+
+sampler: {source: tokens, guidance: 5}
+
+data:
+  train: {task: maze, shape: [square, hexagon, triangle, circle], size: 3, resolution: 384}
+  validation: {task: maze, shape: [square, hexagon, circle], size: 3, resolution: 384, count: 16}
+  test: {task: maze, shape: [square, hexagon, triangle, circle], size: 3-8, resolution: 384, count: 50}
+
+train:
+  steps: 3200
+  checkpoint_every: 250
+  batch_size: 8
+  accumulation: 2
+  lr: 1e-4
+  weight_decay: 0.01
+  gradient_checkpointing: true
+  workers: 2
+
+validation:
+  every: 400
+
+eval:
+  k: 5
+  batch_size: 10

@@ -1,0 +1,172 @@
+"""The large editors through the commands."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.helpers import ROOT, json_in, lines_in, on_two_ranks, python
+from tests.hub import hub_serving
+from tests.models.editors import EDITORS, every_editor, tiny
+from visplan.models.editors.latent.editor import LatentEditor
+
+sys.path.insert(0, str(ROOT / "scripts"))
+
+
+def adapter(run):
+    (path,) = Path(run).glob("final/*.safetensors")
+    return load_file(path)
+
+
+@every_editor
+def test_the_debug_config_trains_resumes_evaluates_and_reports(visplan, family):
+    visplan("train", f"debug/{family}", "out=whole", "train.cache_gb=0")
+    visplan("train", f"debug/{family}", "out=cut", "train.steps=2", "train.schedule_steps=4")
+    assert "Resuming from step 2" in visplan("train", f"debug/{family}", "out=cut").err
+    torch.testing.assert_close(adapter("cut"), adapter("whole"), rtol=0, atol=0)
+    assert all(it.any() for it in adapter("cut").values())
+    assert json_in("cut/eval/summary.json")["attempts"] == 4
+    assert Path("cut/eval/report.html").is_file()
+    assert not Path("cut/cache").exists()
+
+
+@every_editor
+def test_it_answers_every_drawn_task_with_and_without_an_adapter(visplan, family):
+    parts = "[{task: queens, size: 4}, {task: jigsaw, size: 2x1, source: geometric}]"
+    test = f"data.test={parts.replace('}', ', count: 1}')}"
+    visplan(
+        "train", f"debug/{family}", "out=run", f"data.train={parts}", test, "data.step_by_step=true"
+    )
+    records = lines_in("run/eval/records.jsonl")
+    assert {(it["question"], it["failure"] == "error") for it in records} == {
+        ("solve", False),
+        ("restore", False),
+    }
+    assert all(("thought" in it) == (family == "janus") for it in records)
+
+    visplan(*"generate queens --size 4 --count 1 --split test --cell-px 16 --out data".split())
+    sampler = (
+        ["temperature=0"] if family == "janus" else ["resolution=32", "steps=2", "keep_steps=true"]
+    )
+    flags = [part for setting in sampler for part in ("--sampler", setting)]
+    visplan(*"eval --model run/base --data data --k 1 --out zero".split(), *flags)
+    (record,) = lines_in("zero/records.jsonl")
+    assert len(record.get("steps", [])) == (0 if family == "janus" else 2)
+    assert all(Path("zero", name).is_file() for name in (record["file"], *record.get("steps", [])))
+
+
+@every_editor
+@pytest.mark.parametrize(
+    "settings", ["lora=null train.ema=0.5", "model.quantize=nf4 train.precision=bf16"]
+)
+@pytest.mark.usefixtures("four_bits_anywhere")
+def test_full_tuning_and_a_quantised_base_train_and_reload(visplan, family, settings):
+    visplan("train", f"debug/{family}", "out=run", "train.steps=2", *settings.split())
+    manifest = json_in("run/eval/manifest.json")
+    assert manifest["runtime"]["quantize"] == ("nf4" if "nf4" in settings else None)
+    assert json_in("run/eval/summary.json")["errors"] == 0
+    if "lora=null" in settings:
+        shutil.rmtree("run/base")
+        visplan("train", f"debug/{family}", "out=next", "model={base: run}", "train.steps=1")
+
+
+@pytest.mark.parametrize("family", ["qwen-image-edit", "janus"])
+def test_two_ranks_give_the_weights_of_one(visplan, family, tmp_path):
+    settings = f"debug/{family}", "data.test=null", "train.precision=fp32", "train.lr=0.001"
+    visplan("train", *settings, "out=one")
+    on_two_ranks("train/ear.py", *settings, "out=two", "train.accumulation=2", cwd=tmp_path)
+    torch.testing.assert_close(adapter("two"), adapter("one"), rtol=0, atol=2e-4)
+
+
+def test_compiling_changes_nothing_and_keeps_the_names(visplan):
+    settings = "debug/flux2-klein", "data.test=null", "data.validation=null", "train.steps=2"
+    visplan("train", *settings, "out=plain", "train.precision=fp32")
+    torch._dynamo.utils.counters.clear()
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        visplan("train", *settings, "out=compiled", "train.precision=fp32", "train.compile=true")
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 2
+    torch.testing.assert_close(adapter("compiled"), adapter("plain"), rtol=0, atol=1e-4)
+
+
+def test_a_hub_model_is_recognised_and_only_its_used_files_are_fetched(tmp_path):
+    tiny("flux-kontext", tmp_path / "repository")
+    (tmp_path / "repository/flux1-kontext-dev.safetensors").write_text("another format")
+    repositories = dict.fromkeys(("lab/editor", "lab/gated"), tmp_path / "repository")
+    train = "-m", "visplan", "train", "debug/flux-kontext", "out=run", "train.steps=1"
+    with hub_serving(repositories, tmp_path / "home", ["lab/gated"]) as (environment, fetched):
+        gated = python(*train, "model={base: lab/gated}", cwd=tmp_path, status=2, **environment)
+        assert "Accept its licence" in gated.err
+        python(*train, "model={base: lab/editor}", cwd=tmp_path, **environment)
+    assert json_in(tmp_path / "run/final/visplan.json")["base"]["name"] == "lab/editor"
+    assert "transformer/diffusion_pytorch_model.safetensors" in fetched
+    assert "flux1-kontext-dev.safetensors" not in fetched
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("config.json", '{"model_type": "multi_modality"}', "deepseek-community/Janus-Pro-7B"),
+        ("model_index.json", '{"_class_name": "FluxPipeline"}', "holds a FluxPipeline"),
+        ("adapter_config.json", "{}", "without a visplan.json"),
+    ],
+)
+def test_a_model_of_another_kind_is_named(visplan, file, content, message):
+    Path("model").mkdir()
+    Path("model", file).write_text(content)
+    assert message in visplan("train", "debug/janus", "model={base: model}", status=2).err
+
+
+def test_running_out_of_memory_says_what_to_lower(visplan, monkeypatch):
+    def allocate(*_):
+        torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setattr(LatentEditor, "answer", allocate)
+    settings = "train", "debug/flux2-klein", "train.steps=1"
+    assert "eval.batch_size" in visplan(*settings, "data.validation=null", status=2).err
+    monkeypatch.setattr(LatentEditor, "forward", allocate)
+    assert "train.accumulation" in visplan(*settings, "out=other", status=2).err
+
+
+def figures(text):
+    found = re.findall(r"(?m)^(Trainable|Tokens|Estimated)\D+([\d,.]+)", text)
+    return {name: float(number.replace(",", "")) for name, number in found}
+
+
+@pytest.mark.parametrize("family", EDITORS)
+def test_a_dry_run_fits_the_hardware_that_its_config_names_and_writes_nothing(visplan, family):
+    found = figures(visplan("train", f"editors/{family}", "--dry-run").out)
+    stated = re.search(r"GPUs of (\d+) GB", (ROOT / f"configs/editors/{family}.yaml").read_text())
+    assert 0.55 * int(stated[1]) < found["Estimated"] < 0.95 * int(stated[1])
+    assert list(Path().iterdir()) == []
+
+
+@every_editor
+def test_a_dry_run_counts_what_the_run_trains(visplan, family):
+    started = visplan("train", f"debug/{family}", "out=run", "train.steps=1", "data.test=null").err
+    found = figures(visplan("train", f"debug/{family}", "model={base: run/base}", "--dry-run").out)
+    assert f"with {found['Trainable']:,.0f} trainable" in started
+
+
+@every_editor
+def test_the_gpu_benchmark_runs_at_tiny_size(visplan, family):
+    from benchmark_editors import compare
+
+    plain, cached = compare(f"debug/{family}").values()
+    visplan("--version")  # which resets accelerate
+    flops = [speed.flops_a_second / speed.samples_a_second for speed in (plain, cached)]
+    assert flops[0] > flops[1] > 0
+
+
+@pytest.mark.gpu
+@every_editor
+@pytest.mark.parametrize(
+    "settings", ["train.workers=2", "model.quantize=nf4", "train.compile=true", "lora=null"]
+)
+def test_it_trains_and_evaluates_on_a_gpu(visplan, family, settings):
+    visplan("train", f"debug/{family}", "out=run", settings)
+    assert json_in("run/versions.json")["device"] != "cpu"
+    assert json_in("run/eval/summary.json")["errors"] == 0

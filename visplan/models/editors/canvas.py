@@ -1,0 +1,51 @@
+"""Putting a puzzle and its answer on one pixel grid."""
+
+import math
+
+import numpy as np
+import torch
+from einops import rearrange, reduce
+from PIL import Image
+from torch import Tensor
+
+from visplan.common.errors import UserError
+from visplan.common.pictures import resized
+
+SIZE_STEP = 32  # coarse, so that pictures of similar shape fall into one bucket
+MAX_SIDE = 2048
+
+_CHANGED = 24  # of 255, in any channel
+
+
+def canvas_size(size: tuple[int, int], resolution: int | None) -> tuple[int, int]:
+    """About resolution² pixels in the picture's own proportions. Nothing is cropped or padded."""
+    zoom = resolution / math.sqrt(size[0] * size[1]) if resolution else 1
+    width, height = (SIZE_STEP * max(1, round(side * zoom / SIZE_STEP)) for side in size)
+    if max(width, height) > MAX_SIDE:
+        raise UserError(
+            f"A picture would be drawn at {width}×{height} px, past the limit of {MAX_SIDE} px a "
+            "side. Set a lower sampler.resolution."
+        )
+    return width, height
+
+
+def to_bytes(picture: Image.Image, size: tuple[int, int]) -> Tensor:
+    """(y, x, channel), which is a quarter as large to send between processes as floats."""
+    return torch.from_numpy(np.array(resized(picture, size)))
+
+
+def to_signed(pixels: Tensor) -> Tensor:
+    """A batch of one, from −1 to 1."""
+    return rearrange(pixels.float() / 255 * 2 - 1, "y x rgb -> 1 rgb y x")
+
+
+def to_picture(signed: Tensor) -> Image.Image:
+    levels = ((signed.float() / 2 + 0.5).clamp(0, 1) * 255).round().to(torch.uint8)
+    return Image.fromarray(rearrange(levels, "1 rgb y x -> y x rgb").cpu().numpy())
+
+
+def token_weights(source: Tensor, target: Tensor, token_px: int, changed_weight: float) -> Tensor:
+    """Each token's weight in the loss: 1, and `changed_weight` more where the answer differs."""
+    apart = (source.short() - target.short()).abs()
+    most = reduce(apart, "(y p) (x q) rgb -> (y x)", "max", p=token_px, q=token_px)
+    return 1 + changed_weight * (most > _CHANGED).float()

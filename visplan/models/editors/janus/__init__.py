@@ -1,0 +1,1 @@
+"""Janus-Pro as an autoregressive editor, through transformers."""

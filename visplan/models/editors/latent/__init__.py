@@ -1,0 +1,1 @@
+"""Flow transformers that edit in an autoencoder's latents, through diffusers."""
