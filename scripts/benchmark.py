@@ -103,14 +103,13 @@ def starting() -> Iterator[Line]:
 
 def training() -> Iterator[Line]:
     from visplan.common.team import ALONE
-    from visplan.training.building import build_model, resolved
+    from visplan.training.building import made_trainable, random_model, resolved
     from visplan.training.config import load_config
     from visplan.training.feed import Feed, RunData
     from visplan.training.learner import Learner, make_accelerator
-    from visplan.training.run_folder import RunFolder
 
     config = load_config("quickstart", ["data.test=null", "data.validation=null"])
-    model, _ = build_model(config, RunFolder(config.out), ALONE, resuming=False)
+    model = made_trainable(random_model(config), config)
     accelerator = make_accelerator(config.train.precision)
     learner = Learner(model, resolved(config, model, None).train, 0, accelerator)
     feed = Feed(

@@ -55,9 +55,9 @@ def test_an_interrupted_evaluation_repeats_no_attempt(tmp_path):
 
 
 def test_attempts_that_failed_to_run_give_no_score_until_they_are_retried(tmp_path):
-    evaluate(Gambler(2, RuntimeError("out of memory")).contestant, PUZZLES, tmp_path, SETTINGS)
+    evaluate(Gambler(2, RuntimeError("a kernel failed")).contestant, PUZZLES, tmp_path, SETTINGS)
     failed = [r for r in lines_in(tmp_path / "records.jsonl") if r["failure"] == "error"]
-    assert [record["detail"] for record in failed] == ["RuntimeError: out of memory"] * 4
+    assert [record["detail"] for record in failed] == ["RuntimeError: a kernel failed"] * 4
     before = json_in(tmp_path / "summary.json")
     assert before["pass@1"] is None
     retry = Gambler()
@@ -104,5 +104,5 @@ def test_a_model_is_given_pixels_a_prompt_and_a_seed_alone():
 
     example = PUZZLES[0]
     assert ask(Spy(), [example], [7]) == [
-        {"image": example.image, "prompt": example.prompt, "seed": 7}
+        {"image": example.image, "prompt": example.prompt, "seed": 7, "think": False}
     ]

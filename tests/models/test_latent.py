@@ -114,34 +114,35 @@ def test_the_trainers_prediction_and_loss_are_the_pipelines(editor, stock):
 PLAIN_DIFFUSERS = """
 import sys, torch, diffusers
 from PIL import Image
-pipeline = diffusers.DiffusionPipeline.from_pretrained("base")
-pipeline.load_lora_weights("adapter", weight_name="pytorch_lora_weights.safetensors")
-generator = torch.Generator().manual_seed(0)
-# Qwen's pipeline would scale the source to 1024².
-sys.modules[type(pipeline).__module__].calculate_dimensions = lambda *_: (64, 64, None)
-output = pipeline(image=Image.open("puzzle.png"), generator=generator, **{options})
-output.images[0].save("answer.png")
+for family, options in {options}.items():
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(family + "/base")
+    pipeline.load_lora_weights(family, weight_name="pytorch_lora_weights.safetensors")
+    # Qwen's pipeline would scale the source to 1024².
+    sys.modules[type(pipeline).__module__].calculate_dimensions = lambda *_: (64, 64, None)
+    generator = torch.Generator().manual_seed(0)
+    output = pipeline(image=Image.open("puzzle.png"), generator=generator, **options)
+    output.images[0].save(family + "/answer.png")
 assert "visplan" not in sys.modules
 """
 
 
-@every_family
-def test_the_adapter_gives_our_picture_in_plain_diffusers(family, tmp_path):
-    editor, request = tiny(family, tmp_path / "base"), REQUESTS[0]
-    editor.configure_sampler({"steps": 2, "guidance": 1})
-    editor.add_adapter(LoraSettings(rank=2, alpha=40))
-    randomise(editor)
-    editor.save_adapter(tmp_path / "adapter")
+def test_each_familys_adapter_gives_our_picture_in_plain_diffusers(tmp_path):
+    request, ours = REQUESTS[0], {}
+    for family in LATENT:
+        editor = tiny(family, tmp_path / family / "base")
+        editor.configure_sampler({"steps": 2, "guidance": 1})
+        base = editor.answer([request])
+        editor.add_adapter(LoraSettings(rank=2, alpha=40))
+        randomise(editor)
+        editor.save_adapter(tmp_path / family)
+        ours[family] = editor.answer([request])
+        assert apart(base, ours[family]) > 10
     request.image.save(tmp_path / "puzzle.png")
-    options = stock_options(family, 1, 64, 64) | {
-        "prompt": request.prompt,
-        "num_inference_steps": 2,
-    }
+    common = {"prompt": request.prompt, "num_inference_steps": 2}
+    options = {family: stock_options(family, 1, 64, 64) | common for family in LATENT}
     python("-c", PLAIN_DIFFUSERS.format(options=options), cwd=tmp_path)
-    theirs = [Image.open(tmp_path / "answer.png")]
-    assert apart(editor.answer([request]), theirs) <= 1
-    editor.network.disable_adapters()
-    assert apart(editor.answer([request]), theirs) > 10
+    for family in LATENT:
+        assert apart(ours[family], [Image.open(tmp_path / family / "answer.png")]) <= 1, family
 
 
 @every_family
@@ -152,7 +153,7 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
         editor.configure_sampler({"prompt_tokens": 4})
     # Qwen's text encoder sees the picture too. Blinding it leaves only the source's latents.
     editor.prompt_sees_picture = False
-    editor.pipeline.prompt_template_encode_start_idx = 300  # past most of the template
+    editor.pipeline.prompt_template_encode_start_idx = 340  # past most of the template
     # Each answer is the other's puzzle, so that copying cannot pass.
     sources = [target.answer for target in TARGETS]
     targets = [Reply(picture) for picture in reversed(sources)]
@@ -161,7 +162,7 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
         requests = [Request(sources[i % 2], "Solve.", 8 * step + i) for i in range(8)]
         return samples_for(editor, requests, targets * 4)
 
-    overfit(editor, samples_at, steps=300, lr=0.004)
+    overfit(editor, samples_at, steps=200, lr=0.002)
     editor._pictures = lambda latents, _: list(latents)
     drawn = [it.answer for it in editor.answer([Request(it, "Solve.", -1) for it in sources])]
     wanted = [editor.latents(to_bytes(it.answer, (32, 32))) for it in targets]

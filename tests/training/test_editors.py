@@ -74,9 +74,8 @@ def test_full_tuning_and_a_quantised_base_train_and_reload(visplan, family, sett
         visplan("train", f"debug/{family}", "out=next", "model={base: run}", "train.steps=1")
 
 
-@pytest.mark.parametrize("family", ["qwen-image-edit", "janus"])
-def test_two_ranks_give_the_weights_of_one(visplan, family, tmp_path):
-    settings = f"debug/{family}", "data.test=null", "train.precision=fp32", "train.lr=0.001"
+def test_two_ranks_give_the_weights_of_one(visplan, tmp_path):
+    settings = "debug/qwen-image-edit", "data.test=null", "train.precision=fp32", "train.lr=0.001"
     visplan("train", *settings, "out=one")
     on_two_ranks("train/ear.py", *settings, "out=two", "train.accumulation=2", cwd=tmp_path)
     torch.testing.assert_close(adapter("two"), adapter("one"), rtol=0, atol=2e-4)
@@ -92,15 +91,23 @@ def test_compiling_changes_nothing_and_keeps_the_names(visplan):
     torch.testing.assert_close(adapter("compiled"), adapter("plain"), rtol=0, atol=1e-4)
 
 
+ONE_GATED_ONE_OPEN = """
+from contextlib import suppress
+from visplan.cli import main
+train = "train debug/flux-kontext out=run train.steps=1".split()
+with suppress(SystemExit):
+    main([*train, "model={base: lab/gated}"])
+main([*train, "model={base: lab/editor}"])
+"""
+
+
 def test_a_hub_model_is_recognised_and_only_its_used_files_are_fetched(tmp_path):
     tiny("flux-kontext", tmp_path / "repository")
     (tmp_path / "repository/flux1-kontext-dev.safetensors").write_text("another format")
     repositories = dict.fromkeys(("lab/editor", "lab/gated"), tmp_path / "repository")
-    train = "-m", "visplan", "train", "debug/flux-kontext", "out=run", "train.steps=1"
     with hub_serving(repositories, tmp_path / "home", ["lab/gated"]) as (environment, fetched):
-        gated = python(*train, "model={base: lab/gated}", cwd=tmp_path, status=2, **environment)
-        assert "Accept its licence" in gated.err
-        python(*train, "model={base: lab/editor}", cwd=tmp_path, **environment)
+        finished = python("-c", ONE_GATED_ONE_OPEN, cwd=tmp_path, **environment)
+    assert "Accept its licence" in finished.err
     assert json_in(tmp_path / "run/final/visplan.json")["base"]["name"] == "lab/editor"
     assert "transformer/diffusion_pytorch_model.safetensors" in fetched
     assert "flux1-kontext-dev.safetensors" not in fetched

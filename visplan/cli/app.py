@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from visplan import __version__
-from visplan.cli import commands
+from visplan.cli import evaluating, generating, training
 from visplan.common.errors import UserError
 
 app = App(
@@ -19,16 +19,18 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-app.command(commands.generate, sort_key=0)
-app.command(commands.train, sort_key=1)
-app.command(commands.evaluate, name="eval", sort_key=2)
-app.command(commands.score, sort_key=3)
+app.command(generating.generate, sort_key=0)
+app.command(training.train, sort_key=1)
+app.command(evaluating.evaluate, name="eval", sort_key=2)
+app.command(evaluating.score, sort_key=3)
+app.command(evaluating.vote, sort_key=4)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # torch's threads spin for long by default, which slows a run manyfold beside any other work.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # loader processes are forked
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL would report each run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
     try:

@@ -1,9 +1,12 @@
 """The same puzzles, asked in the form that a model can answer, or step by step."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from visplan.common.answers import Form
-from visplan.common.seeds import digest
+from visplan.common.errors import UserError
+from visplan.common.seeds import Draws, digest
 from visplan.data.sets import PuzzleSet, Subset
 from visplan.puzzles import registry
 from visplan.puzzles.example import Example
@@ -35,11 +38,20 @@ class Asking:
         return Subset(asked, list(firsts.values()))
 
 
-class _Asked(PuzzleSet):
-    def __init__(self, original: PuzzleSet, asking: Asking) -> None:
-        self._original, self._asking = original, asking
+class _View(PuzzleSet):
+    def __init__(self, original: PuzzleSet) -> None:
+        self._original, self.entries = original, original.entries
         self.name, self.rendering = original.name, original.rendering
         self.equal_cells = original.equal_cells
+
+    def puzzle_keys(self) -> list[str]:
+        return self._original.puzzle_keys()
+
+
+class _Asked(_View):
+    def __init__(self, original: PuzzleSet, asking: Asking) -> None:
+        super().__init__(original)
+        self._asking = asking
         self.entries = [
             entry._replace(question=asking.question(entry.task, entry.question))
             for entry in original.entries
@@ -48,9 +60,25 @@ class _Asked(PuzzleSet):
     def __getitem__(self, index: int) -> Example:
         return self._asking.example(self._original[index])
 
-    def puzzle_keys(self) -> list[str]:
-        return self._original.puzzle_keys()
-
     def fingerprint(self) -> str:
         questions = sorted({entry.question for entry in self.entries})
         return digest(self._original.fingerprint(), self._asking.step_by_step, *questions)
+
+
+class ShuffledPictures(_View):
+    """A control: each puzzle is asked with the picture of another of its kind."""
+
+    def __init__(self, original: PuzzleSet) -> None:
+        super().__init__(original)
+        kinds = defaultdict(list)
+        for index in Draws("shuffled pictures").permutation(len(original)):
+            kinds[self.entries[index][1:]].append(index)
+        if min(map(len, kinds.values())) < 2:
+            raise UserError("Shuffling pictures takes two puzzles or more of each shape and size.")
+        self._donors = {a: b for ring in kinds.values() for a, b in pairwise([*ring, ring[0]])}
+
+    def __getitem__(self, index: int) -> Example:
+        return replace(self._original[index], image=self._original[self._donors[index]].image)
+
+    def fingerprint(self) -> str:
+        return digest(self._original.fingerprint(), "shuffled pictures")

@@ -25,6 +25,14 @@ class Contestant:
     form: Form | None = None  # a baseline answers in either
     is_blind: bool = False
     runtime: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)  # for the manifest; they may change
+    least_batch: int = 1
+
+
+def replies_of(
+    attempt: Attempter, examples: Sequence[Example], seeds: Sequence[int]
+) -> list[Reply]:
+    return [it if isinstance(it, Reply) else Reply(it) for it in attempt(examples, seeds)]
 
 
 def request_for(example: Example, seed: int) -> Request:

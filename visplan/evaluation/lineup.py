@@ -1,41 +1,88 @@
 """From the names that a user gives to a contestant, and the puzzles as it will be asked them."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from visplan.common.errors import UserError
-from visplan.data.asking import Asking
+from visplan.common.seeds import digest
+from visplan.data.asking import Asking, ShuffledPictures
 from visplan.data.sets import PuzzleSet
 from visplan.data.sources import MissingSplitError, open_data
 from visplan.evaluation.baselines import BASELINES, open_baseline
-from visplan.evaluation.contestants import Contestant, open_contestant
+from visplan.evaluation.contestants import Contestant, ask, open_contestant
+from visplan.evaluation.results import REPLIES
+from visplan.models.hosted.model import HostedModel
+from visplan.models.hosted.settings import Connection, Sampler, is_hosted
 from visplan.models.settings import Runtime
 from visplan.puzzles.splits import Split
 
 
-def line_up(
-    model: str,
-    data: str,
-    split: Split | None,
-    sampler: Mapping[str, Any],
-    runtime: Runtime,
-    step_by_step: bool,
-    fit_on: str | None,
-) -> tuple[Contestant, PuzzleSet]:
-    if fit_on and model != "blind":
-        raise UserError("--fit-on is for --model blind alone. Leave it out.")
-    if sampler and model in BASELINES:
-        raise UserError(f"{model} is a baseline: it has no sampler to set.")
-    puzzles = open_data(data, split)
-    if model not in BASELINES:
-        contestant = open_contestant(model, sampler, runtime)
-        return contestant, Asking(contestant.form, step_by_step).puzzles(puzzles)
-    asking, training = Asking(step_by_step=step_by_step), None
-    if model == "blind":
+@dataclass(frozen=True, kw_only=True)
+class Lineup:
+    model: str
+    data: str
+    split: Split | None = None
+    sampler: dict[str, Any] = field(default_factory=dict)
+    runtime: Runtime = field(default_factory=Runtime)
+    connection: Connection = field(default_factory=Connection)
+    step_by_step: bool = False
+    shuffle_pictures: bool = False
+    fit_on: str | None = None
+
+    def open(self, out: Path) -> tuple[Contestant, PuzzleSet]:
+        self._refuse_idle_settings()
+        puzzles = open_data(self.data, self.split)
+        if self.model in BASELINES:
+            puzzles = Asking(step_by_step=self.step_by_step).puzzles(puzzles)
+            return open_baseline(self.model, puzzles, self._training_puzzles()), puzzles
+        if is_hosted(self.model):
+            contestant = self._hosted(out)
+        else:
+            contestant = open_contestant(self.model, self.sampler, self.runtime)
+        puzzles = Asking(contestant.form, self.step_by_step).puzzles(puzzles)
+        if not self.shuffle_pictures:
+            return contestant, puzzles
+        if contestant.form != "written":
+            raise UserError(
+                "--shuffle-pictures is for models that write: a drawing shows its puzzle."
+            )
+        return replace(contestant, name=f"{contestant.name}, pictures shuffled"), ShuffledPictures(
+            puzzles
+        )
+
+    def _refuse_idle_settings(self) -> None:
+        if self.fit_on and self.model != "blind":
+            raise UserError("--fit-on is for --model blind alone. Leave it out.")
+        if (self.sampler or self.shuffle_pictures) and self.model in BASELINES:
+            raise UserError(
+                f"{self.model} is a baseline: it has no sampler, and looks at no picture."
+            )
+        if (given := sorted(self.connection.model_fields_set)) and not is_hosted(self.model):
+            flag = given[0].replace("_", "-")
+            raise UserError(f"--{flag} is for hosted models, such as openai:{self.model}.")
+
+    def _training_puzzles(self) -> PuzzleSet | None:
+        if self.model != "blind":
+            return None
         try:
-            training = asking.puzzles(open_data(fit_on or data, "train"))
+            training = open_data(self.fit_on or self.data, "train")
         except MissingSplitError:
-            if fit_on:
+            if self.fit_on:
                 raise
-    puzzles = asking.puzzles(puzzles)
-    return open_baseline(model, puzzles, training), puzzles
+            return None
+        return Asking(step_by_step=self.step_by_step).puzzles(training)
+
+    def _hosted(self, out: Path) -> Contestant:
+        sampler = Sampler.parse(self.sampler, "sampler")
+        hosted = HostedModel(self.model, sampler, self.connection, out / REPLIES)
+        return Contestant(
+            self.model,
+            digest(self.model),
+            partial(ask, hosted),
+            sampler.model_dump(mode="json"),
+            form=hosted.form,
+            notes=self.connection.model_dump(mode="json", include={"base_url", "price"}),
+            least_batch=8 * self.connection.concurrency,
+        )

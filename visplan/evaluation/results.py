@@ -17,7 +17,7 @@ from visplan.puzzles.registry import task_named
 
 FORMAT = 1
 MANIFEST, RECORDS, SUMMARY, REPORT = "manifest.json", "records.jsonl", "summary.json", "report.html"
-DRAWINGS = "drawings"
+DRAWINGS, REPLIES = "drawings", "replies"
 START_AGAIN = "Choose another --out, or replace those results with --overwrite."
 
 
@@ -41,7 +41,10 @@ def _identity(manifest: Mapping[str, Any]) -> dict[str, Any]:
         "model": manifest["model"].get("digest"),
         "data": manifest["data"]["fingerprint"],
         "equal_cells": manifest["data"]["equal_cells"],
-        **{key: manifest.get(key) for key in ("verifier", "sampler", "runtime", "seed")},
+        **{
+            key: manifest.get(key)
+            for key in ("verifier", "sampler", "runtime", "strategies", "seed")
+        },
     }
 
 
@@ -49,7 +52,7 @@ def open_results(folder: Path, manifest: dict[str, Any], overwrite: bool) -> lis
     """Starts or resumes, and returns the records that need no new attempt."""
     files.refuse_foreign_files(folder, MANIFEST, [RECORDS, SUMMARY, REPORT])
     if "answers" not in manifest:
-        files.refuse_foreign_files(folder, MANIFEST, [DRAWINGS])
+        files.refuse_foreign_files(folder, MANIFEST, [DRAWINGS, REPLIES])
     if (folder / MANIFEST).exists():
         stored = files.read_json(folder / MANIFEST)
         check_format(stored.get("format"), FORMAT, str(folder / MANIFEST))
@@ -59,6 +62,8 @@ def open_results(folder: Path, manifest: dict[str, Any], overwrite: bool) -> lis
             # A list of answers may point into a folder of that name.
             if "answers" not in stored and "answers" not in manifest:
                 shutil.rmtree(folder / DRAWINGS, ignore_errors=True)
+            if "answers" not in stored:
+                shutil.rmtree(folder / REPLIES, ignore_errors=True)
         elif changes := differences(_identity(stored), _identity(manifest)):
             raise UserError(f"{folder} holds other results ({'; '.join(changes)}). {START_AGAIN}")
     return [r for r in files.read_json_lines(folder / RECORDS) if r["failure"] != "error"]

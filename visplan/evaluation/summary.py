@@ -6,11 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from visplan.evaluation.metrics import interval, pass_at_k, weighted_mean
-from visplan.evaluation.records import Record
+from visplan.evaluation.records import Record, total_usage
+from visplan.evaluation.voting import winner
 from visplan.puzzles.registry import task_named
 
 CELL = ("task", "question", "shape", "size")
 
+_LEAST_VOTES = 3
 _BREAKDOWNS = {
     "by_task": ("task", "question"),
     "by_shape": ("task", "question", "shape"),
@@ -37,7 +39,25 @@ def summarise(records: Sequence[Record], k: int, equal_cells: bool = False) -> d
             dict(zip(fields, values, strict=True)) | _scores(groups[values], k, equal)
             for values in (sorted(groups) if name in facets else groups)
         ]
+    summary["strategies"] = _strategies(records, k, equal)
+    for row, group in zip(summary["by_task"], grouped(records, CELL[:2]).values(), strict=True):
+        row["strategies"] = _strategies(group, k, equal)
     return summary
+
+
+def _strategies(records: Sequence[Record], k: int, equal: Sequence[str]) -> dict[str, Any]:
+    """Each as a PASS@1 of its own. Their metrics are not kept."""
+    names = dict.fromkeys(name for record in records for name in record.get("strategies", ()))
+    outcomes = {
+        name: [it | it.get("strategies", {}).get(name, {}) for it in records] for name in names
+    }
+    if k >= _LEAST_VOTES and not any("file" in record for record in records):
+        ballots = [attempts[:k] for attempts in grouped(records, ["id"]).values()]
+        outcomes[f"vote of {k}"] = [winner(each) | total_usage(each) for each in ballots]
+    return {
+        name: {key: it for key, it in _scores(chosen, 1, equal).items() if key != "metrics"}
+        for name, chosen in outcomes.items()
+    }
 
 
 def _having_all(records: Sequence[Record], task: str, questions: Sequence[str]) -> list[Record]:
@@ -88,6 +108,7 @@ def _scores(records: Sequence[Record], k: int, equal: Sequence[str]) -> dict[str
         "errors": sum(errors),
         "metrics": _metric_means(puzzles, weights),
         "failures": _failures(records),
+        "usage": total_usage([record for record in records if record["failure"] != "error"]),
     }
 
 

@@ -14,6 +14,7 @@ FAMILIES = {
     "flux-kontext": "visplan.models.editors.latent.kontext:FluxKontext",
     "flux2-klein": "visplan.models.editors.latent.klein:Flux2Klein",
     "janus": "visplan.models.editors.janus.editor:JanusEditor",
+    "vlm": "visplan.models.vlm.vlm:Vlm",  # last, because it would take Janus as well
 }
 
 # The family and architecture of each published model, so that a dry run needs no network.

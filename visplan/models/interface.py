@@ -1,12 +1,14 @@
 """All that a model is ever given, and what it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from PIL import Image
 
 from visplan.common.answers import Answer
+
+Ending = Literal["refused", "cut_off"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Reply:
     answer: Answer
     thought: str | None = None  # what was written before a drawing
     steps: Sequence[Image.Image] = ()  # the picture that was expected at each denoising step
+    ending: Ending | None = None
+    error: tuple[str, str] | None = None  # why there is no reply at all: a reason and a detail
+    usage: Mapping[str, float | None] = field(default_factory=dict)  # seconds, tokens and cost
 
 
 class Solver(Protocol):

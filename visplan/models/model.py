@@ -44,7 +44,7 @@ class Model(torch.nn.Module, ABC):
 
     form: ClassVar[Form] = "drawn"
     weight_files: ClassVar[tuple[str, ...]] = ("*.safetensors",)  # patterns, within its folder
-    has_encoders: ClassVar[bool] = False  # frozen ones, whose output is worth caching
+    may_leave_weights_unused: ClassVar[bool] = False
     architecture_settings: ClassVar[type[Settings]]
     objective_settings: ClassVar[type[Settings]]
     sampler_settings: ClassVar[type[Settings]]
@@ -118,6 +118,11 @@ class Model(torch.nn.Module, ABC):
 
     @abstractmethod
     def checkpoint_gradients(self) -> None: ...
+
+    @property
+    def has_encoders(self) -> bool:
+        """Frozen ones, whose output is worth caching."""
+        return True
 
     def precompute(self, sample: Sample) -> None:
         """Caches all that frozen encoders would make of this pair, to learn or to answer it."""

@@ -4,6 +4,7 @@ import errno
 import hashlib
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 
 from visplan.common.errors import UserError
@@ -18,7 +19,7 @@ _WHOLLY_HASHED_BYTES, _HASHED_PIECES, _PIECE_BYTES = 2**28, 2048, 2**13
 def model_folder(source: str | Path, weight_files: Sequence[str] = ()) -> Path:
     """A run's or a model's folder, or a Hub model's config files and these weights."""
     path = Path(source).expanduser()
-    path = path.resolve() if path.exists() else _download(str(source), weight_files)
+    path = path.resolve() if path.exists() else _download(str(source), tuple(weight_files))
     if not path.is_dir():
         raise UserError(f"{path} is a file. Give the folder of a run or a model.")
     if (path / "final").is_dir():
@@ -28,7 +29,8 @@ def model_folder(source: str | Path, weight_files: Sequence[str] = ()) -> Path:
     return path
 
 
-def _download(name: str, weight_files: Sequence[str]) -> Path:
+@lru_cache(maxsize=16)
+def _download(name: str, weight_files: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 

@@ -26,6 +26,11 @@ class TransformersModel(Model):
         # In a list, because as an attribute it would register the network a second time.
         self._adapted: list[PeftModel] = []
 
+    @property
+    def adapted(self) -> PeftModel | None:
+        """peft's wrapper of the network, once there is an adapter."""
+        return self._adapted[0] if self._adapted else None
+
     @abstractmethod
     def default_targets(self) -> list[str]: ...
 

@@ -31,3 +31,8 @@ def step_by_step(example: Example, form: Form) -> Example:
 def bare_target(example: Example) -> str | None:
     """The written answer without any reasoning before it."""
     return example.target_text and example.target_text.rpartition("\nAnswer: ")[2]
+
+
+def bare_prompt(example: Example) -> str:
+    """A written question's prompt without its request for the answer alone, or for reasoning."""
+    return example.prompt.removesuffix(ANSWER_ALONE).removesuffix(_STEP_BY_STEP["written"])

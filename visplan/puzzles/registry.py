@@ -54,6 +54,12 @@ def verify(example: Example, answer: Answer) -> Verdict:
     return replace(task.judge_text(example, ""), reason=reason)
 
 
+def read(example: Example, reply: str) -> str | None:
+    """The answer in a reply, spelt one way, so that equal answers can be counted."""
+    answer = None if len(reply) > MAX_REPLY_CHARACTERS else TASKS[example.task].read(example, reply)
+    return None if answer is None else json.dumps(answer)
+
+
 def question_in_form(task_name: str, question: str, form: Form) -> str:
     task = task_named(task_name)
     if task.form(question) == form:

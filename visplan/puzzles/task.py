@@ -27,6 +27,10 @@ class Task(ABC):
         """A reply that holds no answer is `no_answer`, with every metric at its worst."""
 
     @abstractmethod
+    def read(self, example: Example, reply: str) -> object:
+        """The answer in a reply as plain JSON values, or None. It judges nothing."""
+
+    @abstractmethod
     def chance(self, example: Example) -> float:
         """How often the best guess succeeds that knows the rules and the prompt, but no picture."""
 

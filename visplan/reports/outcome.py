@@ -8,7 +8,7 @@ from visplan.common.files import read_json
 from visplan.evaluation.results import MANIFEST, SUMMARY
 from visplan.evaluation.summary import CELL
 from visplan.puzzles.registry import task_named
-from visplan.reports.numbers import Scores
+from visplan.reports.numbers import Scores, percent, with_interval
 
 _FEW_PUZZLES = 100
 
@@ -85,6 +85,21 @@ class Outcome:
         means = self.summary["means"]
         return [(f"{it['task']}, mean of {', '.join(it['questions'])}", it) for it in means]
 
+    def comparisons(self) -> list[str]:
+        """Lines that stand beside plain PASS@1: strategies, a vote's members, and what it cost."""
+        summary = self.summary
+        lines = [
+            f"{it['name']} alone: {percent(it, 'pass@1')}%" for it in summary.get("members", ())
+        ]
+        for name, scores in summary["strategies"].items():
+            cost = scores["usage"].get("cost")
+            price = "" if cost is None else f", at a cost of {cost:.4g}"
+            lines.append(f"With {name}: {with_interval(scores, 'pass@1')}{price}")
+        if used := {name: value for name, value in summary["usage"].items() if value is not None}:
+            listed = (f"{name.replace('_', ' ')} {value:,.8g}" for name, value in used.items())
+            lines.append(f"Used in all, without strategies: {'; '.join(listed)}")
+        return lines
+
     def caveats(self) -> list[str]:
         """What a reader must know before quoting the numbers."""
         summary, lines = self.summary, []
@@ -93,6 +108,12 @@ class Outcome:
                 f"{summary['errors']} of {summary['attempts']} attempts failed to run, so PASS@k "
                 "is known only within bounds. Their records' `detail` says why; the same command "
                 "retries them."
+            )
+        if unsent := summary["failures"].get("error", {}).get("max_cost"):
+            lines.append(f"--max-cost stopped {unsent} of those. Raise it to go on.")
+        if cut := summary["failures"].get("no_answer", {}).get("cut_off"):
+            lines.append(
+                f"{cut} replies were cut off, and count as unsolved. Raise the token limit."
             )
         if unanswered := summary.get("unanswered"):
             total = unanswered + summary["puzzles"]

@@ -32,6 +32,8 @@ def print_outcome(outcome: Outcome) -> None:
     screen.print(f"{summary['puzzles']} puzzles, {summary['attempts']} attempts{weighting}")
     for name in names:
         screen.print(f"{name.upper()}: {with_interval(summary, name)}")
+    for line in outcome.comparisons():
+        screen.print(line, soft_wrap=True)
     screen.print(f"Report: {outcome.folder / REPORT}", soft_wrap=True)
     for caveat in outcome.caveats():
         warn(caveat)

@@ -2,6 +2,7 @@
 
 import torch
 
+from visplan.common.errors import UserError
 from visplan.common.files import atomic_folder
 from visplan.common.seeds import derive_seed
 from visplan.common.settings import Settings
@@ -20,24 +21,23 @@ def family_for(config: RunConfig) -> type[Model]:
     family = family_behind(base) if base else family_named(str(config.model.family))
     family.objective_settings.parse(config.objective, "objective")
     family.sampler_settings.parse(config.sampler, "sampler")
+    if config.grpo and family.form != "written":
+        raise UserError("GRPO is for models that write their answer, and this one draws it.")
     return family
 
 
-def build_model(
-    config: RunConfig, folder: RunFolder, team: Team, resuming: bool
-) -> tuple[Model, LoadedModel | None]:
-    """The model to train, and the base that it was loaded from."""
-    source = config.model.base
-    if not source and (config.lora or family_for(config).has_encoders):
+def build_model(config: RunConfig, folder: RunFolder, team: Team, resuming: bool) -> LoadedModel:
+    """Random weights are saved first, so that every run starts from a model that was loaded."""
+    if not config.model.base:
         if team.leads and not resuming:
             with atomic_folder(folder.base) as saved:
                 random_model(config).save(saved)
         team.wait()
-        source = str(folder.base)
-    base = load_model(source, Placement.choose(config.runtime)) if source else None
-    if base and base.passport.base:
+    base = load_model(config.model.base or folder.base, Placement.choose(config.runtime))
+    if base.passport.base:
         base.model.merge_adapter()
-    return made_trainable(base.model if base else random_model(config), config), base
+    made_trainable(base.model, config)
+    return base
 
 
 def made_trainable(model: Model, config: RunConfig) -> Model:

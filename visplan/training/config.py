@@ -76,6 +76,16 @@ class ValidationSettings(Settings):
     patience: PositiveInt | None = None
 
 
+class GrpoSettings(Settings):
+    generations: int = Field(8, ge=2)  # replies to each puzzle; train.batch_size counts replies
+    temperature: PositiveFloat = 1.0
+    beta: NonNegativeFloat = 0.0  # the weight of the divergence from the starting model
+    # The weights of the rewards.
+    solved: NonNegativeFloat = 1.0
+    partial_credit: NonNegativeFloat = 0.3
+    readable: NonNegativeFloat = 0.1
+
+
 class RunConfig(Settings):
     out: Path
     seed: int = 0
@@ -85,6 +95,7 @@ class RunConfig(Settings):
     sampler: Section
     data: DataSettings
     train: TrainSettings
+    grpo: GrpoSettings | None = None
     validation: ValidationSettings = ValidationSettings()
     eval: EvalSettings = EvalSettings()
 
@@ -92,6 +103,12 @@ class RunConfig(Settings):
     def _consistent(self) -> Self:
         if self.validation.patience and not self.data.validation:
             raise ValueError("validation.patience needs puzzles in data.validation.")
+        if self.grpo and self.train.batch_size % self.grpo.generations:
+            raise ValueError(
+                "train.batch_size counts replies: make it a multiple of grpo.generations."
+            )
+        if self.grpo and (self.train.ema or self.validation.patience):
+            raise ValueError("GRPO has no train.ema, and does not stop early. Leave those out.")
         if self.model.quantize and not self.lora:
             raise ValueError(
                 "quantised weights cannot be tuned. Add `lora`, or drop model.quantize."
@@ -107,6 +124,7 @@ class RunConfig(Settings):
         return Runtime.parse({"precision": precision, "quantize": self.model.quantize})
 
 
-def load_config(name: str, overrides: Sequence[str] = ()) -> RunConfig:
-    config = RunConfig.parse(read_config(find_config(name), overrides), name)
+def load_config(name: str, overrides: Sequence[str] = (), grpo: bool = False) -> RunConfig:
+    values = read_config(find_config(name), overrides)
+    config = RunConfig.parse(values | {"grpo": values.get("grpo") or {}} if grpo else values, name)
     return config.model_copy(update={"out": config.out.expanduser()})

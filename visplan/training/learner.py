@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from diffusers.training_utils import EMAModel
 
 from visplan.common.errors import UserError
@@ -19,11 +19,14 @@ from visplan.training.config import TrainSettings
 from visplan.training.optimizers import build_optimizer, lr_share
 
 
-def make_accelerator(asked: Precision) -> Accelerator:
+def make_accelerator(asked: Precision, unused_weights: bool = False) -> Accelerator:
     precision = choose_precision(asked, best_device())
     # Numbers near zero slow a CPU down severalfold.
     torch.set_flush_denormal(True)
-    accelerator = Accelerator(mixed_precision="no" if precision == "fp32" else precision)
+    accelerator = Accelerator(
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=unused_weights)],
+    )
     # A launcher's own setting would divide the loss again; train.accumulation is the one we use.
     accelerator.gradient_accumulation_steps = 1
     return accelerator
@@ -71,6 +74,7 @@ class Learner:
         accelerator, parts = self._accelerator, min(self._settings.accumulation, len(samples))
         weight = self._sum_over_processes(torch.tensor(float(sum(s.weight for s in samples))))
         step_seed, loss = derive_seed("step", self._seed, step), torch.zeros(())
+        torch.manual_seed(derive_seed(step_seed, accelerator.process_index))  # for any dropout
         for part in range(parts):
             with accelerator.no_sync(self._wrapped) if part < parts - 1 else nullcontext():
                 share = self._wrapped(samples[part::parts], step_seed) / weight

@@ -14,6 +14,7 @@ from visplan.common.errors import UserError, explaining_memory
 from visplan.common.team import Team
 from visplan.evaluation.attempts import evaluate
 from visplan.evaluation.contestants import open_contestant
+from visplan.models.loading import LoadedModel
 from visplan.models.model import Model
 from visplan.models.passport import Passport
 from visplan.reports.page import present
@@ -63,52 +64,65 @@ def train(config: RunConfig) -> None:
 
 def _fit(config: RunConfig, data: RunData, folder: RunFolder, team: Team) -> None:
     stored = team.from_leader(folder.started_with() if team.leads else None)
-    model, base = build_model(config, folder, team, resuming=stored is not None)
-    config = resolved(config, model, stored)
-    inputs = {"stored_puzzles": data.fingerprint(), "base_weights": base and base.digest}
+    base = build_model(config, folder, team, resuming=stored is not None)
+    model, config = base.model, resolved(config, base.model, stored)
+    inputs = {"stored_puzzles": data.fingerprint(), "base_weights": base.digest}
     if stored:
         folder.check_resumable(stored, config, inputs)
-    finished_at = folder.finished_at()
-    if finished_at != config.train.steps:
-        # Without checkpoints the settings may have changed, and with them the encodings.
-        if team.leads and not stored:
-            shutil.rmtree(folder.cache, ignore_errors=True)
+    elif team.leads:
+        # The settings may have changed since, and with them the encodings.
+        shutil.rmtree(folder.cache, ignore_errors=True)
+    finished_at = team.from_leader(folder.finished_at())
+    accelerator = make_accelerator(config.runtime.precision, model.may_leave_weights_unused)
+    loop = None
+    if finished_at != config.train.steps and not config.grpo:
         precompute(model, data, folder.cache, config.train.cache_gb, team)
-    accelerator = make_accelerator(config.runtime.precision)
-    learner = Learner(model, config.train, config.seed, accelerator)
-    loop = Loop(config, learner, data, team)
-    reached = max(loop.progress.step, finished_at or 0)
+        loop = Loop(config, Learner(model, config.train, config.seed, accelerator), data, team)
+    reached = max(loop.progress.step if loop else 0, finished_at or 0)
     if reached > config.train.steps:
         raise UserError(
             f"{folder.path} is already at step {reached}, past train.steps ({config.train.steps}). "
             "Raise train.steps, or choose another `out`."
         )
-    if finished_at and (finished_at == config.train.steps or not loop.has_steps_left):
+    if finished_at and (finished_at == config.train.steps or (loop and not loop.has_steps_left)):
         if team.leads:
+            shutil.rmtree(folder.cache, ignore_errors=True)
             notice(f"{folder.path} finished training at step {finished_at}.")
         return
     if team.leads:
         folder.record(config, inputs, _setting(accelerator))
-        _announce(config, model, loop.progress.step, accelerator)
+        _announce(config, model, loop.progress.step if loop else reached, accelerator)
         if finished_at:
             folder.set_result_aside(finished_at)
-    loop.run()
-    weights_step = loop.adopt_best_weights()
+    if loop:
+        loop.run()
+        steps = loop.adopt_best_weights(), loop.progress.step
+    else:
+        from visplan.training.reinforcing import reinforce
+
+        reinforce(config, model, data, team)
+        steps = config.train.steps, config.train.steps
     if team.leads:
-        trained_on = [*(base.passport.trained_on if base else ()), *data.trained_on]
-        passport = Passport(
-            base=base.as_base_of(folder.final) if base and config.lora else None,
-            sampler=config.sampler,
-            quantize=config.model.quantize,
-            trained_on=tuple(dict.fromkeys(trained_on)),
-            weights_step=weights_step,
-            last_step=loop.progress.step,
-        )
-        with files.atomic_folder(folder.final) as final:
-            (model.save_adapter if config.lora else model.save)(final)
-            passport.write(final)
-        shutil.rmtree(folder.cache, ignore_errors=True)
-        notice(f"Saved the weights of step {weights_step} in {folder.final}.")
+        _save_final(config, base, data, *steps)
+
+
+def _save_final(
+    config: RunConfig, base: LoadedModel, data: RunData, weights_step: int, last_step: int
+) -> None:
+    folder = RunFolder(config.out)
+    passport = Passport(
+        base=base.as_base_of(folder.final) if config.lora else None,
+        sampler=config.sampler,
+        quantize=config.model.quantize,
+        trained_on=tuple(dict.fromkeys([*base.passport.trained_on, *data.trained_on])),
+        weights_step=weights_step,
+        last_step=last_step,
+    )
+    with files.atomic_folder(folder.final) as final:
+        (base.model.save_adapter if config.lora else base.model.save)(final)
+        passport.write(final)
+    shutil.rmtree(folder.cache, ignore_errors=True)
+    notice(f"Saved the weights of step {weights_step} in {folder.final}.")
 
 
 def _setting(accelerator: Accelerator) -> dict[str, Any]:

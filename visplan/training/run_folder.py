@@ -81,7 +81,7 @@ class RunFolder:
 
     def started_with(self) -> RunConfig | None:
         """The stored config, once there is any progress to lose."""
-        if not (self.final.exists() or any(self.checkpoints.glob("step-*"))):
+        if not (self.final.exists() or any(self.checkpoints.glob("*-[0-9]*"))):
             return None
         stored = files.read_json(self.path / _MARKER)
         check_format(stored.get("format"), FORMAT, str(self.path))

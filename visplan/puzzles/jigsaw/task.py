@@ -48,6 +48,13 @@ class JigsawTask(DrawnTask):
             return Verdict(None, None, {})
         return Verdict("rule_violation", f"wrong_{puzzle.question}", {})
 
+    def read(self, example: Example, reply: str) -> object:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        if puzzle.question not in ARRANGING:
+            return _read_choice(puzzle, reply)
+        places = sorted(_read_arrangement(puzzle, reply))
+        return [(letter(tile), row + 1, column + 1) for tile, (row, column) in places] or None
+
     def chance(self, example: Example) -> float:
         puzzle = Jigsaw.from_json(example.puzzle)
         if puzzle.question not in ARRANGING:

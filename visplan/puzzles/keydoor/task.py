@@ -15,7 +15,10 @@ from visplan.puzzles.replies.choices import read_step, read_yes_or_no
 from visplan.puzzles.replies.sequences import read_moves
 from visplan.puzzles.task import Task
 
-_UNREADABLE = Verdict("no_answer", "unreadable", {})
+_YES_AND_NO = {
+    "verify": ("valid", "in-?valid"),
+    "locate": ("correct|is(?= at | in )", "incorrect|is(?: not|n't)(?= at | in )"),
+}
 _LABELS = {"verify": ("VALID", "INVALID"), "locate": ("YES", "NO")}
 _SAMPLED_WORLDS, _TRIED_PLANS = 1500, 10
 
@@ -27,27 +30,28 @@ class KeyDoorTask(Task):
     averaged = ("verify", "locate", "diagnose")
 
     def judge_text(self, example: Example, reply: str) -> Verdict:
-        puzzle = KeyDoor.from_json(example.puzzle)
-        if puzzle.question == "plan":
-            return _judge_plan(puzzle, reply)
-        if puzzle.question == "locate":
-            said = read_yes_or_no(
-                reply, "correct|is(?= at | in )", "incorrect|is(?: not|n't)(?= at | in )"
-            )
-            return _judge_label(
-                said, puzzle.claim_holds, "false_claim_accepted", "true_claim_denied"
-            )
+        puzzle, said = KeyDoor.from_json(example.puzzle), self.read(example, reply)
+        if said is None:
+            return Verdict("no_answer", "unreadable", {})
+        if isinstance(said, list):
+            return _judge_plan(puzzle, said)
         outcome = puzzle.world.follow(puzzle.plan)
-        if puzzle.question == "verify":
-            said = read_yes_or_no(reply, "valid", "in-?valid")
-            return _judge_label(said, not outcome.fault, f"missed_{outcome.fault}", "valid_denied")
-        if (step := read_step(reply)) is None:
-            return _UNREADABLE
-        assert outcome.illegal_step is not None
-        if step == outcome.illegal_step:
-            return Verdict(None, None, {})
-        reason = "step_too_early" if step < outcome.illegal_step else "step_too_late"
-        return Verdict("rule_violation", reason, {})
+        if puzzle.question == "diagnose":
+            truth = outcome.illegal_step or 0
+            reason = "step_too_early" if said < truth else "step_too_late"
+        elif puzzle.question == "locate":
+            truth, reason = (
+                puzzle.claim_holds,
+                "false_claim_accepted" if said else "true_claim_denied",
+            )
+        else:
+            truth, reason = not outcome.fault, f"missed_{outcome.fault}" if said else "valid_denied"
+        return Verdict(None, None, {}) if said == truth else Verdict("rule_violation", reason, {})
+
+    def read(self, example: Example, reply: str) -> list[str] | int | None:
+        if example.question in _YES_AND_NO:
+            return read_yes_or_no(reply, *_YES_AND_NO[example.question])
+        return read_moves(reply) if example.question == "plan" else read_step(reply)
 
     def chance(self, example: Example) -> float:
         if example.question == "plan":
@@ -71,17 +75,7 @@ def _fallible_steps(example: Example) -> tuple[int, ...]:
     return KeyDoor.from_json(example.puzzle).fallible_steps
 
 
-def _judge_label(said: bool | None, truth: bool, if_accepted: str, if_denied: str) -> Verdict:
-    if said is None:
-        return _UNREADABLE
-    if said == truth:
-        return Verdict(None, None, {})
-    return Verdict("rule_violation", if_accepted if said else if_denied, {})
-
-
-def _judge_plan(puzzle: KeyDoor, reply: str) -> Verdict:
-    if (plan := read_moves(reply)) is None:
-        return _UNREADABLE
+def _judge_plan(puzzle: KeyDoor, plan: list[str]) -> Verdict:
     outcome = puzzle.world.follow(plan)
     if outcome.fault is None:
         return Verdict(None, None, {})

@@ -55,8 +55,12 @@ def answer_for(puzzle: KeyDoor) -> str:
 def reasoning_for(puzzle: KeyDoor) -> str:
     if puzzle.claim:
         thing, cell = puzzle.claim
-        found, verb = _named(puzzle.things[thing]), "is" if puzzle.claim_holds else "is not"
-        return f"The {thing} is {thing[0].upper()}, at {found}. That {verb} {_named(cell)}."
+        found = puzzle.things[thing]
+        comparisons = (
+            f"{name} {own + 1} against {said + 1}: {'the same' if own == said else 'different'}."
+            for name, own, said in zip(("Row", "Column"), found, cell, strict=True)
+        )
+        return "\n".join([f"The {thing} is {thing[0].upper()}, at {_named(found)}.", *comparisons])
     places = ", ".join(f"the {thing} at {_named(puzzle.things[thing])}" for thing in THINGS)
     outcome, lines = puzzle.world.follow(puzzle.plan), [f"The picture shows {places}."]
     for step, (move, cell) in enumerate(zip(puzzle.plan, outcome.trail[1:], strict=False), start=1):

@@ -39,22 +39,23 @@ def written_path(grid: Grid, path: tuple[int, ...]) -> str:
     return ", ".join([names[step] for step in pairwise(path)])
 
 
+def read_steps(shape: str, reply: str) -> list[int] | list[str] | None:
+    return read_numbers(reply) if is_numbered(shape) else read_moves(reply, shape == "hexagon")
+
+
 def read_path(maze: Maze, reply: str) -> list[int] | None:
     """The cells that a reply passes, from the dot on. OUTSIDE ends a path that leaves the grid."""
     grid, path = maze.grid, [maze.start]
-    if is_numbered(grid.shape):
-        if (numbers := read_numbers(reply)) is None:
-            return None
-        for number in numbers:
-            if not 1 <= number <= grid.cell_count:
-                return [*path, OUTSIDE]
-            path += [number - 1] * (number - 1 != path[-1])
-        return path + [maze.end] * ((path[-1], maze.end) in grid.link_index)
-    if (moves := read_moves(reply, slanted=grid.shape == "hexagon")) is None:
+    if (steps := read_steps(grid.shape, reply)) is None:
         return None
-    for move in moves:
-        ways = {step_name(grid, path[-1], cell): cell for cell, _ in grid.neighbours[path[-1]]}
-        path.append(ways.get(move, OUTSIDE))
-        if path[-1] == OUTSIDE:
-            break
-    return path
+    for step in steps:
+        if isinstance(step, int):
+            cell = step - 1 if 1 <= step <= grid.cell_count else OUTSIDE
+        else:
+            ways = {step_name(grid, path[-1], it): it for it, _ in grid.neighbours[path[-1]]}
+            cell = ways.get(step, OUTSIDE)
+        path += [cell] * (cell != path[-1])
+        if cell == OUTSIDE:
+            return path
+    enters_mark = is_numbered(grid.shape) and (path[-1], maze.end) in grid.link_index
+    return path + [maze.end] * enters_mark

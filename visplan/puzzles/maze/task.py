@@ -12,7 +12,7 @@ from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.maze.chance import commonest_path_share, random_path
 from visplan.puzzles.maze.drawing import draw_pair
 from visplan.puzzles.maze.grid import OUTSIDE
-from visplan.puzzles.maze.moves import read_path, written_path
+from visplan.puzzles.maze.moves import read_path, read_steps, written_path
 from visplan.puzzles.maze.overlays import as_asked, with_path
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import cell_map
@@ -44,6 +44,9 @@ class MazeTask(DrawnTask):
         path = read_path(maze, reply)
         unreadable = None if path else Fault("no_answer", "unreadable")
         return _verdict(maze, route_along(maze, path or []), unreadable, {})
+
+    def read(self, example: Example, reply: str) -> object:
+        return read_steps(example.shape, reply)
 
     def chance(self, example: Example) -> float:
         maze = Maze.from_json(example.puzzle)

@@ -41,6 +41,9 @@ class QueensTask(DrawnTask):
         unreadable: Fault | None = None if queens else ("no_answer", "unreadable", None)
         return _verdict(Queens.from_json(example.puzzle), queens, unreadable, {})
 
+    def read(self, example: Example, reply: str) -> object:
+        return sorted({(row + 1, column + 1) for row, column in read_cells(reply) or []}) or None
+
     def chance(self, example: Example) -> float:
         return 1 / placement_count(example.size)
 

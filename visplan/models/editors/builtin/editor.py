@@ -125,6 +125,10 @@ class BuiltinEditor(Model):
     def merge_adapter(self) -> None:
         merge_lora(self.network)
 
+    @property
+    def has_encoders(self) -> bool:
+        return False
+
     def blocks(self) -> list[torch.nn.Module]:
         return [self.network]
 

@@ -28,7 +28,6 @@ class JanusEditor(TransformersModel):
     architecture_settings, objective_settings, sampler_settings = Architecture, Objective, Sampler
     objective: Objective
     sampler: Sampler
-    has_encoders = True
     unquantized = (*_ENCODERS, "model.generation_aligner", "model.generation_head", "lm_head")
 
     @classmethod

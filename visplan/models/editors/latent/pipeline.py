@@ -28,7 +28,6 @@ ATTENTION_LAYERS = "to_q to_k to_v to_out.0 add_q_proj add_k_proj add_v_proj to_
 class PipelineModel(Model):
     """Only the transformer is among its parameters. The frozen encoders stay in the pipeline."""
 
-    has_encoders = True
     weight_files = ("*/*.safetensors",)  # a repository's top level repeats them in other formats
     pipeline_names: ClassVar[tuple[str, ...]]
     text_encoders: ClassVar[tuple[str, ...]] = ("text_encoder",)

@@ -1,0 +1,183 @@
+"""Vision-language models through the commands: fine-tuning, GRPO, and real SmolVLM weights."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.helpers import ROOT, generated, json_in, lines_in, on_two_ranks, python
+from tests.models.test_vlm import KINDS
+from visplan.models.interface import Reply, Request
+from visplan.models.loading import load_model
+from visplan.puzzles import rewards
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+def adapter(run):
+    return load_file(f"{run}/final/adapter_model.safetensors")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_debug_config_trains_resumes_and_evaluates(visplan, kind):
+    visplan("train", f"debug/{kind}", "out=whole", "train.cache_gb=0")
+    visplan("train", f"debug/{kind}", "out=cut", "train.steps=2", "train.schedule_steps=4")
+    visplan("train", f"debug/{kind}", "out=cut")
+    torch.testing.assert_close(adapter("cut"), adapter("whole"), rtol=0, atol=0)
+    assert lines_in("cut/eval/records.jsonl") == lines_in("whole/eval/records.jsonl")
+    assert json_in("cut/eval/summary.json")["errors"] == 0
+    trained = json_in("cut/final/visplan.json")["trained_on"]
+    assert [it["question"] for it in trained] == ["verify", "locate", "coordinates"]
+    assert (
+        "Tokens a sample" in visplan("train", f"debug/{kind}", "model={base: cut}", "--dry-run").out
+    )
+
+
+def test_two_ranks_give_the_weights_of_one_with_reasoning_and_an_adapted_tower(visplan, tmp_path):
+    settings = "debug/llava objective.vision=adapted data.step_by_step=true train.precision=fp32"
+    settings = [*settings.split(), "train.lr=0.001"]
+    visplan("train", *settings, "out=one")
+    on_two_ranks("train/vlm.py", *settings, "out=two", cwd=tmp_path)
+    torch.testing.assert_close(adapter("two"), adapter("one"), rtol=0, atol=2e-4)
+    assert len(lines_in("two/eval/records.jsonl")) == 4
+
+
+def test_rewards_are_plain_functions_of_a_datasets_columns():
+    (example,) = generated("queens", size=5, count=1, question="coordinates")
+    partly = json.dumps(json.loads(example.target_text)[:2])
+    chat = [{"role": "assistant", "content": example.target_text}]
+    columns = {"task": ["queens"] * 3, "puzzle": [example.puzzle] * 3, "prompts": None}
+    replies = [chat, partly, "No idea."]
+    assert rewards.solved(replies, **columns) == [1, 0, 0]
+    assert rewards.partial_credit(replies, **columns) == [1, 0.4, 0]
+    assert rewards.readable(replies, **columns) == [1, 1, 0]
+
+
+def test_grpo_goes_on_from_an_adapter_and_resumes(visplan, tmp_path):
+    visplan("train", "debug/smolvlm", "out=tuned", "train.steps=1", "data.test=null")
+    settings = "debug/grpo", "model={base: tuned}", "out=run", "train.batch_size=8"
+    python(ROOT / "train/grpo.py", *settings, "train.steps=2", cwd=tmp_path)
+    visplan("train", *settings)
+    assert [row["step"] for row in lines_in("run/metrics.jsonl")] == [1, 2, 3, 4]
+    assert json_in("run/final/visplan.json")["base"]["name"].endswith("tuned/final")
+    assert json_in("run/eval/summary.json")["errors"] == 0
+    drawn = visplan("train", "debug/janus", "--grpo", "train.batch_size=8", status=2)
+    assert "this one draws it" in drawn.err
+
+
+def test_grpo_raises_the_reward(visplan):
+    """A random model's reply is readable whenever it holds a number by luck."""
+    settings = "lora=null train.steps=15 train.lr=0.02 train.checkpoint_every=99 data.test=null"
+    visplan("train", "debug/grpo", "out=run", *settings.split())
+    readable = [row["rewards/readable/mean"] for row in lines_in("run/metrics.jsonl")]
+    assert sum(readable[-3:]) / 3 > readable[0] + 0.4
+
+
+@pytest.fixture(scope="module")
+def smolvlm(tmp_path_factory):
+    """The published weights' folder."""
+    script = "from visplan.models.sources import *; print(model_folder(%r, ['*.safetensors']))"
+    try:
+        return python("-c", script % SMOLVLM, cwd=ROOT, HF_HUB_OFFLINE="0").out.strip()
+    except AssertionError:
+        pytest.skip(f"{SMOLVLM} could not be fetched")
+
+
+PLAIN_PEFT = """
+import sys, torch, peft, transformers
+base = transformers.AutoModelForImageTextToText.from_pretrained(sys.argv[1], dtype=torch.float32)
+model = peft.PeftModel.from_pretrained(base, "run/final")
+with torch.no_grad():
+    torch.save(model(**torch.load("inputs.pt")).logits[0, -2], "logits.pt")
+assert "visplan" not in sys.modules
+"""
+SMALL = [
+    "sampler={resolution: 64, max_tokens: 6}",
+    "lora={rank: 2, alpha: 8}",
+    "train.precision=fp32",
+]
+
+
+def test_real_smolvlm_answers_learns_and_reloads_in_plain_peft(visplan, smolvlm, tmp_path):
+    visplan(*"generate keydoor --question locate --count 2 --split test --out data".split())
+    flags = "--sampler resolution=64 --sampler temperature=0 --sampler max_tokens=8".split()
+    visplan("eval", "--model", smolvlm, *"--data data --k 1 --out zero".split(), *flags)
+    assert {it["answer"] for it in lines_in("zero/records.jsonl")} <= {"true", "false"}
+
+    data = "data={train: {task: keydoor, question: locate, count: 1}}"
+    steps = "train={steps: 3, batch_size: 1, lr: 0.002}"
+    visplan("train", "debug/smolvlm", f"model={{base: {smolvlm}}}", data, steps, *SMALL, "out=run")
+    losses = [row["loss"] for row in lines_in("run/metrics.jsonl")]
+    assert losses[-1] < losses[0] / 2
+    vlm, (example,) = load_model("run").model, generated("keydoor", count=1)
+    sample = vlm.preparer()(Request(example.image, "Is it?", 0), Reply("NO"))
+    logits, labels = vlm.answer_logits([sample])
+    assert vlm.processor.tokenizer.decode(labels) == " NO<end_of_utterance>"
+    torch.save(sample.tensors, "inputs.pt")
+    python("-c", PLAIN_PEFT, smolvlm, cwd=tmp_path)
+    torch.testing.assert_close(logits[-1], torch.load("logits.pt"), atol=1e-3, rtol=0)
+    with vlm.adapted.disable_adapter():
+        assert (vlm.answer_logits([sample])[0] - logits).abs().max() > 0.1
+
+
+def test_real_smolvlm_takes_a_grpo_step_with_a_gradient(visplan, smolvlm):
+    data = "data={train: {task: jigsaw, question: mirror, size: 1x2, source: geometric}}"
+    steps = "train={steps: 1, batch_size: 6, lr: 0.001}", "grpo.generations=6"
+    visplan("train", "debug/grpo", f"model={{base: {smolvlm}}}", data, *steps, *SMALL, "out=run")
+    (row,) = lines_in("run/metrics.jsonl")
+    assert row["grad_norm"] > 0
+    assert all(value.any() for value in adapter("run").values())
+
+
+def test_eval_works_against_a_real_transformers_server(visplan, tmp_path):
+    visplan("train", "debug/smolvlm", "out=run", "lora=null", "train.steps=1", "data.test=null")
+    visplan(*"generate keydoor --count 2 --split test --cell-px 12 --out data".split())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program, model = Path(sys.executable).with_name("transformers"), tmp_path / "run/final"
+    command = [
+        program,
+        "serve",
+        model,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--device",
+        "cpu",
+    ]
+    with subprocess.Popen(command) as server:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/health", server)
+            flags = (
+                f"--base-url http://127.0.0.1:{port}/v1 --sampler max_tokens=5 --price input=1e6"
+            )
+            visplan(
+                "eval",
+                "--model",
+                f"openai:{model}",
+                *f"--data data --k 2 --out out {flags}".split(),
+            )
+        finally:
+            server.kill()
+    records = lines_in("out/records.jsonl")
+    assert [(it["reason"], it["output_tokens"]) for it in records] == [("cut_off", 5)] * 4
+    assert all(it["cost"] == it["input_tokens"] > 300 for it in records)
+
+
+def wait_for(url, server):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(1000):
+        assert server.poll() is None
+        try:
+            return direct.open(url, timeout=5).close()
+        except OSError:
+            time.sleep(0.3)
+    raise TimeoutError(url)

@@ -1,0 +1,1 @@
+"""Open vision-language models, which write their answer, through transformers."""

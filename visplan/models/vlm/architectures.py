@@ -1,0 +1,206 @@
+"""Small vision-language models with random weights, each with its family's own processor."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import transformers
+from pydantic import Field, PositiveInt
+
+from visplan.common.settings import Settings
+from visplan.models.byte_tokenizer import END_ID, PAD_ID, START_ID, byte_tokenizer
+
+Parts = tuple[Any, Any]  # a config and a processor
+
+_HEAD = 16
+
+
+class Architecture(Settings):
+    kind: Literal["smolvlm", "qwen3-vl", "gemma", "internvl", "llava"] = "smolvlm"
+    width: int = Field(32, ge=32, multiple_of=32)
+    layers: PositiveInt = 2
+    vision_layers: PositiveInt = 2
+    picture_px: int = Field(32, ge=32, multiple_of=32)
+    patch_px: PositiveInt = 8
+    merge: PositiveInt = 1  # for smolvlm: this many patches a side become one token
+    phrases: tuple[str, ...] = ()  # these get a token each; all other text takes one a byte
+
+    @property
+    def patches(self) -> int:
+        return (self.picture_px // self.patch_px) ** 2
+
+    @property
+    def picture_size(self) -> dict[str, int]:
+        return {"height": self.picture_px, "width": self.picture_px}
+
+    def tokenizer(self, *specials: str, **marks: str) -> Any:
+        tokenizer = byte_tokenizer([*specials, *marks.values()], extra_special_tokens=marks)
+        tokenizer.add_tokens(list(self.phrases))
+        return tokenizer
+
+    def text(self, tokenizer: Any, **more: Any) -> dict[str, Any]:
+        ends = {"pad_token_id": PAD_ID, "bos_token_id": START_ID, "eos_token_id": END_ID}
+        sizes = {"vocab_size": len(tokenizer) + 4, "num_key_value_heads": self.width // _HEAD}
+        return self._stack(self.layers) | sizes | ends | {"head_dim": _HEAD} | more
+
+    def vision(self, **more: Any) -> dict[str, Any]:
+        sizes = {"image_size": self.picture_px, "patch_size": self.patch_px}
+        return self._stack(self.vision_layers) | sizes | more
+
+    def _stack(self, layers: int) -> dict[str, Any]:
+        return {
+            "hidden_size": self.width,
+            "intermediate_size": 2 * self.width,
+            "num_hidden_layers": layers,
+            "num_attention_heads": self.width // _HEAD,
+        }
+
+
+def _template(opening: str, picture: str, closing: str, reply: str, start: str = "") -> str:
+    """`opening` starts a turn, and may use `role`. `reply` starts the model's own."""
+    part = f"{{{{ part.text if part.type == 'text' else {picture!r} }}}}"
+    return (
+        f"{start}{{% for message in messages %}}{{% set role = message.role %}}{{{{ {opening} }}}}"
+        f"{{% for part in message.content %}}{part}{{% endfor %}}{{{{ {closing!r} }}}}"
+        f"{{% endfor %}}{{% if add_generation_prompt %}}{{{{ {reply!r} }}}}{{% endif %}}"
+    )
+
+
+def _chatml(picture: str) -> str:
+    return _template(
+        "'<|im_start|>' + role + '\n'", picture, "<|im_end|>\n", "<|im_start|>assistant\n"
+    )
+
+
+def _smolvlm(it: Architecture) -> Parts:
+    marks = "<fake_token_around_image>", "<image>", "<end_of_utterance>", "<global-img>"
+    tokenizer, edge = it.tokenizer(*marks), {"longest_edge": it.picture_px}
+    processor = transformers.Idefics3Processor(
+        transformers.Idefics3ImageProcessor(size=edge, max_image_size=edge),
+        tokenizer,
+        image_seq_len=it.patches // it.merge**2,
+        chat_template=_template(
+            "role | capitalize + ': '", "<image>", f"{marks[2]}\n", "Assistant:"
+        ),
+    )
+    config = transformers.Idefics3Config(
+        text_config=it.text(tokenizer, model_type="llama"),
+        vision_config=it.vision(),
+        scale_factor=it.merge,
+        image_token_id=processor.image_token_id,
+        pad_token_id=PAD_ID,
+    )
+    return config, processor
+
+
+def _qwen3_vl(it: Architecture) -> Parts:
+    names = {
+        "image": "image_pad",
+        "video": "video_pad",
+        "vision_start": "vision_start",
+        "vision_end": "vision_end",
+    }
+    marks = {f"{name}_token": f"<|{mark}|>" for name, mark in names.items()}
+    tokenizer = it.tokenizer("<|im_start|>", "<|im_end|>", **marks)
+    areas = {"shortest_edge": 32**2, "longest_edge": 4 * it.picture_px**2}
+    processor = transformers.Qwen3VLProcessor(
+        transformers.Qwen2VLImageProcessor(patch_size=it.patch_px, size=areas),
+        tokenizer,
+        transformers.Qwen3VLVideoProcessor(),
+        chat_template=_chatml("<|vision_start|><|image_pad|><|vision_end|>"),
+    )
+    rotary = {"rope_type": "default", "mrope_section": [4, 2, 2], "mrope_interleaved": True}
+    config = transformers.Qwen3VLConfig(
+        text_config=it.text(tokenizer, rope_parameters=rotary),
+        vision_config={
+            **dict.fromkeys(("hidden_size", "intermediate_size", "out_hidden_size"), it.width),
+            "depth": it.vision_layers,
+            "num_heads": it.width // _HEAD,
+            "patch_size": it.patch_px,
+            "num_position_embeddings": it.patches,
+            "deepstack_visual_indexes": [0],
+        },
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
+    )
+    return config, processor
+
+
+def _gemma(it: Architecture) -> Parts:
+    marks = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<soft>",
+    }
+    tokenizer = it.tokenizer("<start_of_turn>", "<end_of_turn>", **marks)
+    opening = "'<start_of_turn>' + ('model' if role == 'assistant' else role) + '\n'"
+    processor = transformers.Gemma3Processor(
+        transformers.Gemma3ImageProcessor(size=it.picture_size),
+        tokenizer,
+        _template(opening, marks["boi_token"], "<end_of_turn>\n", "<start_of_turn>model\n", "<s>"),
+        image_seq_length=it.patches // 4,
+    )
+    config = transformers.Gemma3Config(
+        text_config=it.text(tokenizer, query_pre_attn_scalar=_HEAD, sliding_window_pattern=2),
+        vision_config=it.vision(vision_use_head=False),
+        mm_tokens_per_image=it.patches // 4,
+        **{f"{name}_index": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
+    )
+    return config, processor
+
+
+def _internvl(it: Architecture) -> Parts:
+    marks = {"start_image_token": "<img>", "end_image_token": "</img>", "video_token": "<video>"}
+    tokenizer = it.tokenizer(
+        "<|im_start|>", "<|im_end|>", context_image_token="<IMG_CONTEXT>", **marks
+    )
+    processor = transformers.InternVLProcessor(
+        transformers.GotOcr2ImageProcessor(size=it.picture_size),
+        tokenizer,
+        transformers.InternVLVideoProcessor(),
+        image_seq_length=it.patches // 4,
+        chat_template=_chatml("<IMG_CONTEXT>\n"),
+    )
+    config = transformers.InternVLConfig(
+        text_config=it.text(tokenizer, model_type="qwen2"),
+        vision_config=it.vision(),
+        image_token_id=processor.image_token_id,
+        image_seq_length=it.patches // 4,
+    )
+    return config, processor
+
+
+def _llava(it: Architecture) -> Parts:
+    tokenizer, edge = it.tokenizer(image_token="<image>"), {"shortest_edge": it.picture_px}
+    processor = transformers.LlavaProcessor(
+        transformers.CLIPImageProcessor(size=edge, crop_size=it.picture_size),
+        tokenizer,
+        patch_size=it.patch_px,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=_template("role | upper + ': '", "<image>\n", " ", "ASSISTANT:"),
+    )
+    config = transformers.LlavaConfig(
+        text_config=it.text(tokenizer, model_type="llama"),
+        vision_config=it.vision(model_type="clip_vision_model"),
+        image_token_index=processor.image_token_id,
+    )
+    return config, processor
+
+
+_KINDS: dict[str, Callable[[Architecture], Parts]] = {
+    "smolvlm": _smolvlm,
+    "qwen3-vl": _qwen3_vl,
+    "gemma": _gemma,
+    "internvl": _internvl,
+    "llava": _llava,
+}
+
+
+def build(architecture: Architecture) -> tuple[Any, Any]:
+    """The network and its processor."""
+    config, processor = _KINDS[architecture.kind](architecture)
+    network = transformers.AutoModelForImageTextToText.from_config(config)
+    for name, parameter in network.named_parameters():
+        # Gemma's starts at zero, which would hide the picture for good under a frozen tower.
+        if name.endswith("mm_input_projection_weight"):
+            parameter.data.normal_(0, 0.02)
+    return network, processor
