@@ -7,21 +7,19 @@ model:
 lora:
   rank: 16
 
-sampler: {resolution: 256, temperature: 0, max_tokens: 32}
+sampler: {resolution: 256, temperature: 0, max_tokens: 256}
 
 data:
   train: &pages {task: jigsaw, question: rotation, source: document, size: 1x2, cell_px: 128}
   validation: {<<: *pages, count: 40}
-  test: {<<: *pages, count: 200}
+  test: {<<: *pages, count: 100}
 
 train:
-  steps: 300
+  steps: 175
   checkpoint_every: 25
   batch_size: 8
   lr: 5e-4
-  schedule: linear
   warmup_steps: 10
-  hold: 0.6
 
 validation:
   every: 50

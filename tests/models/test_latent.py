@@ -21,7 +21,7 @@ from tests.models.editors import (
     samples_for,
     tiny,
 )
-from visplan.models.editors.canvas import canvas_size, to_bytes
+from visplan.models.editors.canvas import canvas_size, to_bytes, to_signed
 from visplan.models.interface import Reply, Request
 from visplan.models.settings import LoraSettings
 
@@ -158,11 +158,16 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
     sources = [target.answer for target in TARGETS]
     targets = [Reply(picture) for picture in reversed(sources)]
 
+    # A random autoencoder's latents barely differ, unlike a trained one's, so they are spread out.
+    encode = editor._encode
+    first, second = (encode(to_signed(to_bytes(it, (32, 32)))) for it in sources)
+    editor._encode = lambda signed: (2 * encode(signed) - first - second) / (first - second).std()
+
     def samples_at(step):
         requests = [Request(sources[i % 2], "Solve.", 8 * step + i) for i in range(8)]
         return samples_for(editor, requests, targets * 4)
 
-    overfit(editor, samples_at, steps=200, lr=0.002)
+    overfit(editor, samples_at, steps=180, lr=0.004)
     editor._pictures = lambda latents, _: list(latents)
     drawn = [it.answer for it in editor.answer([Request(it, "Solve.", -1) for it in sources])]
     wanted = [editor.latents(to_bytes(it.answer, (32, 32))) for it in targets]

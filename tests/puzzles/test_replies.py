@@ -66,7 +66,12 @@ ANGLES = {
     270: ["270", "90 degrees counter-clockwise", "-90", "It is not 90. It is 270 degrees."],
     180: ["It is upside down."],
     0: ["0", "It has not been rotated.", "0 degrees"],
-    None: ["45", "90 or 180"],
+    None: [
+        "45",
+        "90 or 180",
+        "270 - 12 = 258. So, the answer is:\n258.",
+        "Not 0? The answer is 7.",
+    ],
 }
 TILES = {
     0: [

@@ -40,6 +40,29 @@ def test_the_debug_config_trains_resumes_and_evaluates(visplan, kind):
     )
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("settings", ["lora=null", "model.quantize=nf4 objective.vision=adapted"])
+def test_full_tuning_and_a_quantised_base_work_in_bf16(visplan, kind, settings):
+    visplan(
+        "train",
+        f"debug/{kind}",
+        "out=run",
+        "train.steps=2",
+        "train.precision=bf16",
+        *settings.split(),
+    )
+    assert json_in("run/eval/manifest.json")["runtime"]["weights"] == "bfloat16"
+    assert json_in("run/eval/summary.json")["errors"] == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [*KINDS, "grpo"])
+def test_it_trains_and_evaluates_on_a_gpu(visplan, name):
+    visplan("train", f"debug/{name}", "out=run")
+    assert json_in("run/versions.json")["device"] != "cpu"
+    assert json_in("run/eval/summary.json")["errors"] == 0
+
+
 def test_two_ranks_give_the_weights_of_one_with_reasoning_and_an_adapted_tower(visplan, tmp_path):
     settings = "debug/llava objective.vision=adapted data.step_by_step=true train.precision=fp32"
     settings = [*settings.split(), "train.lr=0.001"]

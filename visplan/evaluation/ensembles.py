@@ -9,7 +9,7 @@ from visplan.common.seeds import digest
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation import results
 from visplan.evaluation.records import USAGE, Record, total_usage
-from visplan.evaluation.summary import grouped
+from visplan.evaluation.summary import grouped, summarise
 from visplan.evaluation.voting import winner
 
 
@@ -25,9 +25,10 @@ def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path, overwrite: bool
         records.append(won | total_usage(each))
     model = {"name": f"vote of {', '.join(names)}", "digest": digest(str(ballots))}
     manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
+    summaries = (summarise(ballot, 1, puzzles.equal_cells) for ballot in ballots)
     alone = [
-        {"name": name, "pass@1": sum(it["solved"] for it in ballot) / len(ballot)}
-        for name, ballot in zip(names, ballots, strict=True)
+        {"name": name, "pass@1": summary["pass@1"], "bounds": summary["bounds"]}
+        for name, summary in zip(names, summaries, strict=True)
     ]
     with files.claimed(out):
         results.open_results(out, manifest, overwrite)

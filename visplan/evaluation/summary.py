@@ -51,7 +51,8 @@ def _strategies(records: Sequence[Record], k: int, equal: Sequence[str]) -> dict
     outcomes = {
         name: [it | it.get("strategies", {}).get(name, {}) for it in records] for name in names
     }
-    if k >= _LEAST_VOTES and not any("file" in record for record in records):
+    has_answers = any(record.get("answer") for record in records)
+    if k >= _LEAST_VOTES and has_answers and not any("file" in record for record in records):
         ballots = [attempts[:k] for attempts in grouped(records, ["id"]).values()]
         outcomes[f"vote of {k}"] = [winner(each) | total_usage(each) for each in ballots]
     return {

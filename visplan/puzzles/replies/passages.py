@@ -8,6 +8,7 @@ _THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 _THOUGHT_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 _LABEL = re.compile(
     r"<answer>|\\boxed\s?\{|<\|begin_of_box\|>"
+    r"|\banswer is(?::|(?=[ *]{1,4}-?\d))"
     r"|(?<![a-z])(?:answer|verdict)[\"'*_ ]{0,6}[:=]|^[#* ]{1,8}(?:final )?answer\**$",
     re.IGNORECASE | re.MULTILINE,
 )
