@@ -5,7 +5,7 @@ model:
   family: flux2-klein
 
 lora: {rank: 2, alpha: 4}
-sampler: {resolution: 64, steps: 2}
+sampler: {resolution: 64, steps: 2, prompt_tokens: 256}
 
 data:
   train: {task: maze, shape: [square, triangle], size: 4, cell_px: 14, count: 4}

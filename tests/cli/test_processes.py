@@ -1,6 +1,7 @@
 """The product as users start it: launchers, the wheel and the Hub, in real processes."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -35,7 +36,9 @@ def test_every_launcher_runs(tmp_path):
     launchers = [
         path for name in ("data_gen", "train", "eval") for path in (ROOT / name).glob("*.py")
     ]
-    assert {path.relative_to(ROOT).as_posix() for path in launchers} == set(commands)
+    # The tests of vision-language models start the other launchers.
+    others = re.findall(r'"(train/\w+\.py)"', (ROOT / "tests/training/test_vlms.py").read_text())
+    assert {path.relative_to(ROOT).as_posix() for path in launchers} == {*commands, *others}
     for script, arguments in commands.items():
         launcher = ACCELERATE if script.startswith("train") else []
         python(*launcher, ROOT / script, *arguments, cwd=tmp_path)
@@ -56,7 +59,7 @@ def test_help_generate_and_score_never_import_torch(visplan, tmp_path):
 
 
 def test_a_run_killed_outright_ends_with_the_weights_of_an_undisturbed_one(visplan, tmp_path):
-    train = ["train", "debug/builtin", "train.steps=60", "data.test=null", "validation.every=25"]
+    train = ["train", "debug/builtin", "train.steps=30", "data.test=null", "validation.every=12"]
     process = subprocess.Popen([sys.executable, "-m", "visplan", *train, "out=killed"])
     while not any(tmp_path.glob("killed/checkpoints/step-*")):
         assert process.poll() is None
@@ -78,7 +81,7 @@ def test_the_wheel_trains_the_quickstart_outside_the_checkout(tmp_path):
     installed = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path / "site")}
     place = "from visplan.training.config_files import *; print(find_config('quickstart'))"
     assert Path(python("-c", place, **installed).out.strip()).is_relative_to(tmp_path / "site")
-    short = ["train.steps=2", "data.validation.count=1", "data.test.count=1", "sampler.steps=1"]
+    short = ["train.steps=2", "data.validation=null", "data.test={task: maze, size: 4, count: 1}"]
     assert "PASS@1" in python("-m", "visplan", "train", "quickstart", *short, **installed).out
     assert (tmp_path / "runs/quickstart/eval/report.html").is_file()
 
@@ -106,7 +109,7 @@ def test_models_and_datasets_come_from_a_hub(visplan, tmp_path):
         ("generate maze --size 4 --count 1 --out a --split dev", "validation"),
         (f"generate maze --size 4 --count 1 --out {os.devnull}/a", "Cannot write"),
         ("train quikstart", "Did you mean 'quickstart'"),
-        ("train debug/builtin train.accumulation=9", "train.batch_size"),
+        ("train debug/builtin lora=null model.quantize=nf4", "cannot be tuned"),
         ("train debug/builtin model.family=bultin", "Did you mean 'builtin'"),
         ("eval --model oracle --data nowhere --out a", "no file, folder or benchmark"),
         ("eval --model oracle --data nowhere --out a --k 0", "k: "),

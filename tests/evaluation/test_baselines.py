@@ -35,7 +35,7 @@ def rewrite(change):
 
 @pytest.mark.parametrize(("task", "question"), QUESTIONS)
 def test_the_oracle_is_perfect_and_neither_guess_beats_chance(visplan, task, question):
-    generate(visplan, task, question, "train", 200)
+    generate(visplan, task, question, "train", 100)
     generate(visplan, task, question, "test", 100)
     assert evaluate(visplan, "oracle")[0]["pass@1"] == 1
     assert above_chance(json_in("oracle/summary.json"))

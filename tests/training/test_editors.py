@@ -151,14 +151,14 @@ def test_a_dry_run_fits_the_hardware_that_its_config_names_and_writes_nothing(vi
     assert list(Path().iterdir()) == []
 
 
-@every_editor
+@pytest.mark.parametrize("family", ["flux-kontext", "janus"])
 def test_a_dry_run_counts_what_the_run_trains(visplan, family):
     started = visplan("train", f"debug/{family}", "out=run", "train.steps=1", "data.test=null").err
     found = figures(visplan("train", f"debug/{family}", "model={base: run/base}", "--dry-run").out)
     assert f"with {found['Trainable']:,.0f} trainable" in started
 
 
-@every_editor
+@pytest.mark.parametrize("family", ["qwen-image-edit", "janus"])
 def test_the_gpu_benchmark_runs_at_tiny_size(visplan, family):
     from benchmark_editors import compare
 

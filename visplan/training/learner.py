@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from diffusers.training_utils import EMAModel
 
 from visplan.common.errors import UserError
 from visplan.common.seeds import derive_seed
@@ -45,6 +44,8 @@ class Learner:
         self._parameters = model.trainable()
         self._ema = None
         if settings.ema:
+            from diffusers.training_utils import EMAModel  # it takes seconds to import
+
             self._ema = EMAModel(self._parameters.values(), decay=settings.ema)
 
     def step(self, samples: list[Sample], step: int) -> dict[str, float | None]:
