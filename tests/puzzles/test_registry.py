@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -18,6 +19,7 @@ from visplan.puzzles.task import DrawnTask
 every_question = pytest.mark.parametrize(("task", "question"), QUESTIONS)
 
 
+@cache
 def examples(task, question, count=4, **more):
     return list(generated(task, question=question, count=count, **SMALL[task] | more))
 

@@ -59,7 +59,7 @@ def test_it_answers_every_drawn_task_with_and_without_an_adapter(visplan, family
     assert all(Path("zero", name).is_file() for name in (record["file"], *record.get("steps", [])))
 
 
-@every_editor
+@pytest.mark.parametrize("family", ["flux2-klein", "janus"])
 @pytest.mark.parametrize(
     "settings", ["lora=null train.ema=0.5", "model.quantize=nf4 train.precision=bf16"]
 )

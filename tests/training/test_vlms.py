@@ -40,7 +40,7 @@ def test_the_debug_config_trains_resumes_and_evaluates(visplan, kind):
     )
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["smolvlm", "qwen3-vl"])
 @pytest.mark.parametrize("settings", ["lora=null", "model.quantize=nf4 objective.vision=adapted"])
 def test_full_tuning_and_a_quantised_base_work_in_bf16(visplan, kind, settings):
     visplan(

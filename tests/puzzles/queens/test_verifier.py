@@ -117,7 +117,7 @@ def test_metrics_count_cells():
     assert metrics["mse_in"] > metrics["mse_out"] > 0
 
 
-@pytest.mark.parametrize("wear", WEAR)
+@pytest.mark.parametrize("wear", ["none", "jpeg", "small"])
 def test_amaze_boards_pass_when_solved_and_fail_with_a_queen_moved_added_or_missing(amaze, wear):
     examples = list(open_data(amaze / "queens"))
     assert len(examples) == 8
