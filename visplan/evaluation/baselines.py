@@ -21,7 +21,9 @@ def open_baseline(name: str, puzzles: PuzzleSet, training: PuzzleSet | None = No
         return Contestant(name, name, partial(_each, _oracle if name == "oracle" else _random))
     items = training_items(puzzles, training)
     readers = {kind: PromptReader(pairs) for kind, pairs in items.items() if pairs}
-    return Contestant(name, digest(name, str(items)), partial(_blind, readers), is_blind=True)
+    return Contestant(
+        name, digest(name, str(items)), partial(_each, partial(_blind, readers)), is_blind=True
+    )
 
 
 def _each(
@@ -39,18 +41,9 @@ def _random(example: Example, seed: int) -> Answer:
     return _as_asked(example, TASKS[example.task].guess(example, Draws("guess", seed)))
 
 
-def _blind(
-    readers: Mapping[tuple[str, str], PromptReader],
-    examples: Sequence[Example],
-    seeds: Sequence[int],
-) -> list[Answer]:
-    def answer(example: Example, seed: int) -> Answer:
-        reader = readers.get((example.task, example.question))
-        return (
-            _as_asked(example, reader.guess(example.prompt)) if reader else _random(example, seed)
-        )
-
-    return _each(answer, examples, seeds)
+def _blind(readers: Mapping[tuple[str, str], PromptReader], example: Example, seed: int) -> Answer:
+    reader = readers.get((example.task, example.question))
+    return _as_asked(example, reader.guess(example.prompt)) if reader else _random(example, seed)
 
 
 def _as_asked(example: Example, guess: str) -> Answer:

@@ -9,10 +9,13 @@ from pydantic import PositiveInt
 
 from visplan.common.errors import UserError, check_format
 from visplan.common.settings import Settings
+from visplan.puzzles.example import Failure
 from visplan.puzzles.frame import Cell, Frame
 
 FORMAT = 1
 SYMMETRIES = range(8)
+
+Fault = tuple[Failure, str, Cell | None]  # with its reason, and any cell to point at
 
 
 class BoardPuzzle(Settings):

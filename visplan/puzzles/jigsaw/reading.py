@@ -3,9 +3,10 @@
 import numpy as np
 from PIL import Image
 
+from visplan.puzzles.board import Fault
 from visplan.puzzles.jigsaw.likeness import THUMBNAIL_PX, Tiles, cut, differences, with_turns
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
-from visplan.puzzles.jigsaw.rules import Arrangement, Fault
+from visplan.puzzles.jigsaw.rules import Arrangement
 
 _MOST_TINT = 16
 _NEARER = 0.5  # than the next tile, which no blend of two tiles is

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
 
-from visplan.puzzles.example import Failure, Verdict
+from visplan.puzzles.board import Fault
+from visplan.puzzles.example import Verdict
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.jigsaw.likeness import seams
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
@@ -13,7 +14,6 @@ from visplan.puzzles.jigsaw.puzzle import Jigsaw
 TILE_METRICS = ("tile_accuracy", "row_order_accuracy", "adjacency_accuracy")
 
 Arrangement = Sequence[tuple[int, Cell]]  # tiles, and where each was put
-Fault = tuple[Failure, str, Cell | None]
 
 
 def judge(puzzle: Jigsaw, arrangement: Arrangement, fault: Fault | None = None) -> Verdict:

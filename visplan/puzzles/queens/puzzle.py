@@ -7,12 +7,9 @@ from typing import Self
 
 from pydantic import model_validator
 
-from visplan.puzzles.board import BoardPuzzle
-from visplan.puzzles.example import Failure
+from visplan.puzzles.board import BoardPuzzle, Fault
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.queens.regions import canonical_key
-
-Fault = tuple[Failure, str, Cell | None]
 
 
 class Queens(BoardPuzzle):

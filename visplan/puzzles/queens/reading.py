@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from visplan.puzzles.board import Fault
 from visplan.puzzles.frame import Cell
-from visplan.puzzles.queens.puzzle import Fault, Queens
+from visplan.puzzles.queens.puzzle import Queens
 
 Pixels = NDArray[np.float32]  # (row, column, y, x, channel)
 

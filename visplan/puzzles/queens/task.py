@@ -7,13 +7,14 @@ from typing import ClassVar
 from PIL import Image
 
 from visplan.common.seeds import Draws
+from visplan.puzzles.board import Fault
 from visplan.puzzles.cell_metrics import CELL_METRICS, cell_metrics
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
 from visplan.puzzles.queens.drawing import with_queens
 from visplan.puzzles.queens.placements import placement_count, random_placement
-from visplan.puzzles.queens.puzzle import Fault, Queens
+from visplan.puzzles.queens.puzzle import Queens
 from visplan.puzzles.queens.reading import read_drawing
 from visplan.puzzles.queens.settings import QueensSettings
 from visplan.puzzles.queens.wording import prompt_for, written_queens
