@@ -6,6 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# What each extra in pyproject.toml installs.
+EXTRAS = {
+    "gemini": "google-genai>=3.12",
+    "grpo": "trl>=1.20",
+    "inspect": "inspect-ai>=0.3.298",
+    "openai": "openai>=3.76",
+    "quantize": "bitsandbytes>=0.50",
+    "seedream": "volcengine-ark-runtime>=5.0",
+}
 
 
 class UserError(Exception):
@@ -17,6 +26,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     names = sorted(choices)
     nearest = difflib.get_close_matches(word.lower(), names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def install_command(extra: str) -> str:
+    """It names the library itself, because visplan is on no package index."""
+    return f"pip install '{EXTRAS[extra]}'"
 
 
 def check_format(found: object, newest: int, what: str) -> None:

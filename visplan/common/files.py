@@ -41,16 +41,26 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    _write_pieces(path, [data])
+def partial_path(path: Path) -> Path:
+    """Where `path` is put together. The name is one that no user's file has."""
+    return path.with_name(f".{path.name}.visplan-partial")
 
 
-def _write_pieces(path: Path, pieces: Iterable[bytes]) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.writelines(pieces)
-    _sync(partial)
-    partial.replace(path)
+def write_bytes(path: Path, data: bytes, synced: bool = True) -> None:
+    _write_pieces(path, [data], synced)
+
+
+def _write_pieces(path: Path, pieces: Iterable[bytes], synced: bool = True) -> None:
+    partial = partial_path(path)
+    partial.unlink(missing_ok=True)
+    try:
+        with partial.open("xb") as file:
+            file.writelines(pieces)
+        if synced:
+            sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -58,8 +68,12 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
+def json_text(value: Mapping[str, Any]) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    write_text(path, json_text(value))
 
 
 @contextmanager
@@ -71,7 +85,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     try:
         yield partial
         for file in partial.rglob("*"):
-            _sync(file)
+            sync(file)
         if path.exists():
             shutil.rmtree(old, ignore_errors=True)
             path.rename(old)
@@ -81,7 +95,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     if path.is_file():
         with path.open("rb+") as file:
             os.fsync(file.fileno())
