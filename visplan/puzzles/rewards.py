@@ -41,12 +41,7 @@ def partial_credit(
     completions: Sequence[Completion], task: Sequence[str], puzzle: Sequence[str], **columns: Any
 ) -> list[float]:
     """1 for a right answer. A wrong one gets less, by its task's own measure of progress."""
-    return [
-        round(task_named(example.task).partial_credit(example, answer, verdict), 6)
-        if _is_readable(verdict) and not verdict.solved
-        else float(verdict.solved)
-        for example, answer, verdict in _judged(completions, task, puzzle, columns)
-    ]
+    return [_credit(*judged) for judged in _judged(completions, task, puzzle, columns)]
 
 
 def readable(
@@ -55,6 +50,18 @@ def readable(
     """The format reward: 1 for any answer, right or wrong, that leaves the puzzle as it is."""
     judged = _judged(completions, task, puzzle, columns)
     return [float(_is_readable(verdict)) for *_, verdict in judged]
+
+
+def solved_and_credit(example: Example, answer: Answer) -> tuple[float, float]:
+    """The first two rewards from one verdict, because reading a drawing takes time."""
+    verdict = verify(example, answer)
+    return float(verdict.solved), _credit(example, answer, verdict)
+
+
+def _credit(example: Example, answer: Answer, verdict: Verdict) -> float:
+    if verdict.solved or not _is_readable(verdict):
+        return float(verdict.solved)
+    return round(task_named(example.task).partial_credit(example, answer, verdict), 6)
 
 
 def _is_readable(verdict: Verdict) -> bool:

@@ -40,6 +40,7 @@ class Backward:
         self._distributed = DistributedContext(accelerator.process_index, accelerator.num_processes)
         self.plan: Plan | None = None  # made at the first step on a GPU
         self.blocks: BlockRunner | None = None
+        self.most_samples = 0  # to plan for, where some steps have fewer than others
         on_gpu = devices.free_gpu_memory(accelerator.device) is not None
         if on_gpu:
             is_auto = settings.is_auto("compile")
@@ -75,8 +76,9 @@ class Backward:
     def _attempt(self, samples: list[Sample], step_seed: int, weight: float) -> Tensor | None:
         """None if it failed, and is worth repeating with a lower plan or without the compiler."""
         try:
-            if self.blocks and not (self.plan and self.plan.samples == len(samples)):
-                self._make_plan(self.blocks, samples, step_seed)
+            count = max(len(samples), self.most_samples)
+            if self.blocks and not (self.plan and self.plan.samples == count):
+                self._make_plan(self.blocks, count, samples, step_seed)
             return self._accumulate(samples, step_seed, weight)
         except Exception as error:
             if not (self._may_repeat and self.blocks) or isinstance(error, UserError):
@@ -85,9 +87,11 @@ class Backward:
                 raise
             return None
 
-    def _make_plan(self, blocks: BlockRunner, samples: list[Sample], step_seed: int) -> None:
+    def _make_plan(
+        self, blocks: BlockRunner, count: int, samples: list[Sample], step_seed: int
+    ) -> None:
         is_first, before = self.plan is None, self.plan
-        plan = Plan.fastest(self._model, self._settings, len(samples))
+        plan = Plan.fastest(self._model, self._settings, count)
         if self._settings.sharded:
             plan = plan.smallest()
         elif before:
@@ -142,7 +146,7 @@ class Backward:
         """For gradient accumulation. Each comes with whether its loss counts."""
         count = self._settings.accumulation
         if self.plan and self._settings.is_auto("accumulation"):
-            count = self.plan.accumulation
+            count = math.ceil(len(samples) / self.plan.micro_batch)
         count = min(count, len(samples))
         groups = [samples[start::count] for start in range(count)]
         if not self._settings.sharded:

@@ -98,7 +98,7 @@ class TrainSettings(Settings):
 class ValidationSettings(Settings):
     every: PositiveInt = 500
     patience: PositiveInt | None = None  # early stopping, after this many without a better score
-    samples: NonNegativeInt = 4  # answers to your own pairs that are saved at each validation
+    samples: NonNegativeInt = 4  # answers to your own pairs, or RL's groups, saved each time
 
 
 class GrpoSettings(Settings):
@@ -109,6 +109,30 @@ class GrpoSettings(Settings):
     solved: NonNegativeFloat = 1.0
     partial_credit: NonNegativeFloat = 0.3
     readable: NonNegativeFloat = 0.1
+
+
+class NftSettings(Settings):
+    """DiffusionNFT. Beta, the old copy, the penalty and the clip have its authors' defaults."""
+
+    generations: int = Field(8, ge=2)  # drawings of each puzzle; train.batch_size counts drawings
+    sampler: Section  # what differs from `sampler` while those are drawn
+    noised_copies: int = Field(2, ge=1, le=1000)  # of each drawing, at different timesteps
+    timesteps: Literal["sampler", "objective"] = "sampler"
+    beta: PositiveFloat = 1.0  # the smaller, the further the model may move from its old copy
+    old_decay: Share = 0.5  # of the old copy's moving average; with 0, it is the model itself
+    old_warmup_steps: NonNegativeInt = 500  # over which that decay rises from 0
+    kl_weight: NonNegativeFloat = 1e-4  # of the penalty against the starting model
+    scale_rewards: Literal["group", "batch"] = "group"  # whose standard deviation divides them
+    advantage_clip: PositiveFloat = 5.0
+    # The weights of the rewards. There is none for a readable answer, as a flood would earn it.
+    solved: NonNegativeFloat = 1.0
+    partial_credit: NonNegativeFloat = 0.3
+
+    @model_validator(mode="after")
+    def _has_a_reward(self) -> Self:
+        if not (self.solved or self.partial_credit):
+            raise ValueError("`solved` and `partial_credit` are both 0, so nothing is rewarded.")
+        return self
 
 
 class TrackingSettings(Settings):
@@ -130,6 +154,7 @@ class RunConfig(Settings):
     data: DataSettings
     train: TrainSettings
     grpo: GrpoSettings | None = None
+    nft: NftSettings | None = None
     validation: ValidationSettings = ValidationSettings()
     eval: EvalSettings = EvalSettings()
     tracking: TrackingSettings | None = None
@@ -141,8 +166,13 @@ class RunConfig(Settings):
             raise ValueError("validation.patience needs puzzles in data.validation.")
         if self.grpo and train.batch_size % self.grpo.generations:
             raise ValueError("train.batch_size counts replies: use a multiple of grpo.generations.")
-        if self.grpo and (train.repeats > 1 or train.epochs):
-            raise ValueError("GRPO has no train.repeats or train.epochs.")
+        if self.nft and train.batch_size % self.nft.generations:
+            raise ValueError("train.batch_size counts drawings: use a multiple of nft.generations.")
+        if self.grpo and self.nft:
+            raise ValueError("use `grpo` for a model that writes or `nft` for an editor, not both.")
+        if self.is_rl and (train.repeats > 1 or train.epochs):
+            method = "GRPO" if self.grpo else "DiffusionNFT"
+            raise ValueError(f"{method} has no train.repeats or train.epochs.")
         if train.epochs and self.data.weights:
             raise ValueError("sources that are mixed by weights have no epochs. Use train.steps.")
         if train.epochs and endless(self.data.train):
@@ -158,6 +188,10 @@ class RunConfig(Settings):
         values = self.model_dump(mode="json")
         values["train"] |= dict.fromkeys(filter(self.train.is_auto, _AUTOMATIC), "auto")
         return values
+
+    @property
+    def is_rl(self) -> bool:
+        return bool(self.grpo or self.nft)
 
     @property
     def runtime(self) -> Runtime:

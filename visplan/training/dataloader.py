@@ -200,7 +200,12 @@ def pair_of(example: Example, prompt_format: PromptFormat, seed: int) -> tuple[R
 
 
 def precompute(
-    model: Model, data: RunData, folder: Path, gigabytes: float, distributed: DistributedContext
+    model: Model,
+    data: RunData,
+    folder: Path,
+    gigabytes: float,
+    distributed: DistributedContext,
+    with_targets: bool = True,
 ) -> None:
     """Encodes a fixed training set once, so that the frozen encoders can leave the GPU."""
     if not (model.has_encoders and gigabytes and data.fixed_sources):
@@ -221,6 +226,8 @@ def precompute(
             if not model.cache.has_room:
                 break
             pairs = (pair_of(puzzles[index], data.prompt_format, 0) for puzzles, index in batch)
+            if not with_targets:  # the puzzle's own picture adds nothing to encode
+                pairs = ((request, Reply(request.image)) for request, _ in pairs)
             model.precompute_batch([prepare(*pair) for pair in pairs])
     model.release_encoders()  # they are loaded again for whatever is not in the cache
     if not all(distributed.gather([model.cache.has_room])) and distributed.is_main_process:

@@ -2,8 +2,11 @@
 
 from accelerate import init_empty_weights
 
+from visplan.common.errors import UserError
 from visplan.models.loading import ModelSource
 from visplan.models.model import MemoryFootprint, Model, parameter_count
+from visplan.puzzles.registry import NO_VERIFIER
+from visplan.training import nft
 from visplan.training.config import RunConfig
 from visplan.training.dataloader import RunData, pair_of
 from visplan.training.model_setup import family_for, make_trainable, random_model, trainable_count
@@ -18,16 +21,22 @@ _KEPT_A_BLOCK = 40  # vectors of the model's width that a block keeps for each t
 def outline(config: RunConfig) -> Model:
     """The model as it is trained, on the meta device."""
     source = ModelSource(config.model.base) if config.model.base else None
-    family_for(config, source)
+    family = family_for(config, source)
+    if config.nft:
+        nft.check_family(family, config.nft)
     with init_empty_weights():
         return make_trainable(source.outline() if source else random_model(config), config)
 
 
 def dry_run(config: RunConfig) -> None:
     model = outline(config)
+    copies = 1
+    if config.nft:
+        with nft.rollout_sampler(model, config.nft):  # it refuses what the run would
+            copies = config.nft.noised_copies
     footprint, trainable = _largest_footprint(model, config), trainable_count(model)
     own = parameter_count(model)
-    fastest = Plan.fastest(model, config.train, config.train.batch_size)
+    fastest = Plan.fastest(model, config.train, config.train.batch_size * copies)
     plan = fastest.smallest()
     encoders = footprint.resident_parameters + footprint.passing_parameters
     print(f"Model: {config.model.base or config.model.family} ({type(model).__name__})")
@@ -51,6 +60,8 @@ def _largest_footprint(model: Model, config: RunConfig) -> MemoryFootprint:
     )
     settings = config.data.model_copy(update={"train": few, "validation": (), "test": ()})
     data = RunData(settings, config.seed, model.form)
+    if config.is_rl and data.trains_on_pairs:
+        raise UserError(NO_VERIFIER)
     examples = map(data.training_example, range(_SAMPLES))
     return max(model.footprint(*pair_of(example, data.prompt_format, 0)) for example in examples)
 
@@ -67,9 +78,12 @@ def _memory(
     kept = depth + 2 * _KEPT_A_BLOCK if is_checkpointed else depth * _KEPT_A_BLOCK
     activations = plan.micro_batch * footprint.tokens * footprint.width * kept * number
     encoder = footprint.passing_parameters * encoder_number
+    # The EMA, and RL's old and starting weights.
+    further = [train.ema, config.grpo and config.grpo.beta]
+    further += [config.nft.old_decay, config.nft.kl_weight] if config.nft else []
     return {
         "frozen weights": frozen + footprint.resident_parameters * encoder_number,
-        "trained weights, gradients and optimizer": trainable * (16 + 4 * bool(train.ema)),
+        "trained weights, gradients and optimizer": trainable * (16 + 4 * sum(map(bool, further))),
         "activations, or a text encoder while it runs": max(activations, encoder),
         "overhead": _FRAMEWORK_BYTES,
     }

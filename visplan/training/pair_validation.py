@@ -2,23 +2,18 @@
 
 from collections.abc import Callable
 from itertools import takewhile
-from pathlib import Path
 
 import torch
-from PIL import Image
 
-from visplan.common import files
 from visplan.common.answers import Answer
 from visplan.common.distributed import DistributedContext
-from visplan.common.pictures import png_bytes, resized
 from visplan.common.seeds import derive_seed
 from visplan.models.model import Model
 from visplan.puzzles.example import Example
 from visplan.training.config import RunConfig
 from visplan.training.dataloader import RunData, pair_of
 from visplan.training.logger import MetricsLogger
-
-_LONGEST_SIDE = 768  # of each picture in a sample
+from visplan.training.samples import LoggedSample, log_samples
 
 
 def validate_pairs(
@@ -55,36 +50,15 @@ def validate_pairs(
     where = f", with samples in {folder}" * bool(shown)
     logger.notice(f"Step {step}: validation loss {loss:.5f}{where}")
     if shown and distributed.is_main_process:
-        answers = [(pairs[index], answer) for index, answer in sorted(shown, key=lambda s: s[0])]
-        captions = _write_samples(answers, folder)
-        if config.tracking:
-            import wandb
-
-            pictures = [wandb.Image(str(folder / name), caption=text) for name, text in captions]
-            logger.log_to_wandb(step, {"validation_samples": pictures})
+        shown.sort(key=lambda pair: pair[0])
+        samples = [_logged(pairs[index], answer) for index, answer in shown]
+        log_samples(samples, folder, "validation_samples", step, config, logger)
     return loss
 
 
-def _write_samples(answers: list[tuple[Example, Answer]], folder: Path) -> list[tuple[str, str]]:
+def _logged(example: Example, answer: Answer) -> LoggedSample:
     """An editor's picture has the image, its answer and the target side by side."""
-    rows = []
-    with files.atomic_folder(folder) as written:
-        for example, answer in answers:
-            row, panels = {"file": f"{example.id}.png", "prompt": example.prompt}, [example.image]
-            if isinstance(answer, str):
-                row |= {"answer": answer, "target_text": example.target_text or ""}
-            else:
-                panels += filter(None, [answer, example.target_image])
-            (written / row["file"]).write_bytes(png_bytes(_side_by_side(panels)))
-            rows.append(row)
-        files.write_json_lines(written / "samples.jsonl", rows)
-    return [(row["file"], row.get("answer", row["prompt"])) for row in rows]
-
-
-def _side_by_side(panels: list[Image.Image]) -> Image.Image:
-    zoom = min(1, _LONGEST_SIDE / max(panels[0].size))
-    width, height = (max(1, round(side * zoom)) for side in panels[0].size)
-    strip = Image.new("RGB", (width * len(panels), height))
-    for number, panel in enumerate(panels):
-        strip.paste(resized(panel, (width, height)), (number * width, 0))
-    return strip
+    row, panels = {"file": f"{example.id}.png", "prompt": example.prompt}, [example.image]
+    if isinstance(answer, str):
+        return row | {"answer": answer, "target_text": example.target_text or ""}, panels, answer
+    return row, [*panels, *filter(None, [answer, example.target_image])], example.prompt

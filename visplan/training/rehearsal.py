@@ -1,5 +1,6 @@
 """A few real steps of a run, in a temporary folder. Each method is a part of `visplan check`."""
 
+import math
 import os
 import resource
 import shutil
@@ -60,8 +61,9 @@ class Rehearsal(Run):
         except UserError:
             return f"{_size(free)} free in {place}. Without the model, what it needs is unknown."
         train, trained = config.train, 4 * model_setup.trainable_count(model)
-        # Weights, two moments and any EMA, in one more checkpoint than is kept; best and final.
-        needed = trained * ((3 + bool(train.ema)) * (train.keep_checkpoints + 1) + 2)
+        # Weights, two moments and averages, in one more checkpoint than is kept; best and final.
+        averages = bool(train.ema) + bool(config.nft and config.nft.old_decay)
+        needed = trained * ((3 + averages) * (train.keep_checkpoints + 1) + 2)
         text = f"{_size(free)} free in {place}, and the run needs about {_size(needed)}."
         if model.has_encoders and train.cache_gb:
             text += f" Its cache takes up to {train.cache_gb:g} GB more (train.cache_gb)."
@@ -97,6 +99,7 @@ class Rehearsal(Run):
             steps=_STEPS,
             checkpoint_every=_STEPS,
             schedule_steps=self._asked.train.schedule_steps or max(_STEPS, self._all_steps),
+            batch_size=_rehearsed_batch_size(whole),
             cache_gb=0,  # encoding a whole training set takes more than a few minutes
         )
         model = model_setup.make_trainable(self._base.model, self.config).to(placement.device)
@@ -164,13 +167,22 @@ class Rehearsal(Run):
 
     def expected_time(self) -> str:
         steps, config = self._all_steps, self.config
-        parts = {f"{steps:,} steps": steps * self._step_seconds}
+        share = config.train.batch_size / self._asked.train.batch_size
+        parts = {f"{steps:,} steps": steps * self._step_seconds / share}
         if each := self._attempt_seconds:
             validations = -(-steps // config.validation.every)
             parts["validation"] = validations * self._validated * each
             parts["the test"] = self._tested * config.eval.k * each
         listed = ", ".join(f"{duration(time)} for {name}" for name, time in parts.items() if time)
         return f"Expected time in one process: about {duration(sum(parts.values()))} ({listed})."
+
+
+def _rehearsed_batch_size(config: RunConfig) -> int:
+    """One step of RL can draw for many minutes. A few of its groups tell as much."""
+    size, nft = config.train.batch_size, config.nft
+    if nft is None or not config.train.is_auto("accumulation"):
+        return size
+    return min(size, nft.generations * math.ceil(config.eval.batch_size / nft.generations))
 
 
 def _with_train(config: RunConfig, **changes: object) -> RunConfig:

@@ -24,7 +24,7 @@ from visplan.models.loading import LoadedModel, ModelSource, save_model
 from visplan.models.metadata import ModelMetadata
 from visplan.puzzles.registry import NO_VERIFIER
 from visplan.reports.page import present
-from visplan.training import model_setup
+from visplan.training import model_setup, nft
 from visplan.training.config import RunConfig
 from visplan.training.dataloader import RunData
 from visplan.training.logger import MetricsLogger
@@ -65,7 +65,9 @@ class Run:
         self.source = ModelSource(config.model.base) if config.model.base else None
         family = model_setup.family_for(config, self.source)
         self.data = RunData(config.data, config.seed, family.form)
-        if config.grpo and self.data.trains_on_pairs:
+        if config.nft:
+            nft.check_family(family, config.nft)
+        if config.is_rl and self.data.trains_on_pairs:
             raise UserError(NO_VERIFIER)
         self.stored: RunConfig | None = None  # the config of the run that this one resumes
         self.logger = MetricsLogger(self.folder, distributed)
@@ -227,6 +229,8 @@ def load_merged(source: ModelSource, placement: DevicePlacement) -> LoadedModel:
 
 
 def trainer_class(config: RunConfig) -> type[Trainer]:
+    if config.nft:
+        return nft.NftTrainer
     if not config.grpo:
         return SupervisedTrainer
     from visplan.training.grpo import GrpoTrainer  # its libraries take seconds to import

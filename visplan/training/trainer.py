@@ -4,10 +4,10 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -78,9 +78,11 @@ class Trainer(ABC):
 class SupervisedTrainer(Trainer):
     def resume(self) -> None:
         model, settings, distributed = self.model, self.config.train, self.distributed
-        precompute(model, self.data, self.folder.cache, settings.cache_gb, distributed)
+        cache = self.folder.cache, settings.cache_gb
+        precompute(model, self.data, *cache, distributed, with_targets=not self.config.nft)
         accelerator = make_accelerator(model.placement.precision, model.may_leave_weights_unused)
         self._state = TrainState(model, settings, self.config.seed, accelerator)
+        self._extend(self._state)
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._keys = TrainingKeys()
         self._new_keys: set[str] = set()  # this process's, since the last checkpoint
@@ -112,7 +114,7 @@ class SupervisedTrainer(Trainer):
                 metrics["seconds"] = round(seconds, 4)
                 metrics["samples_a_second"] = round(size / seconds, 4)
                 self.logger.log(progress.step, metrics)
-                bar.update(task, advance=1, description=f"Training, loss {metrics['loss']:.5f}")
+                bar.update(task, advance=1, description=f"Training, {self._status(metrics)}")
                 progress.owes_validation = self._validates_at(progress.step)
                 self._finish_step(stop, save=progress.step % settings.checkpoint_every == 0)
         if self.stopped_early:
@@ -122,6 +124,12 @@ class SupervisedTrainer(Trainer):
     def describe(self) -> str:
         """The plan that its steps follow on a GPU, once it has taken one."""
         return self._state.gradients.describe()
+
+    def _extend(self, state: "TrainState") -> None:
+        """For a subclass's own state. The model is on its device, and has its starting weights."""
+
+    def _status(self, metrics: Row) -> str:
+        return f"loss {metrics['loss']:.5f}"
 
     def _batches(self) -> Generator[Batch]:
         train, prepare = self.config.train, self.model.preparer()
@@ -246,11 +254,23 @@ class TrainState:
         parts = {"optimizer": self._optimizer, "scaler": accelerator.scaler, "ema": self._ema}
         self._stateful = {name: part for name, part in parts.items() if part is not None}
 
+    def register(self, name: str, part: Any) -> None:
+        """Checkpoints then hold its `state_dict`."""
+        self._stateful[name] = part
+
+    def step_seed(self, step: int) -> int:
+        return derive_seed("step", self._seed, step)
+
+    def autocast(self) -> AbstractContextManager[None]:
+        """That of a step's forward pass."""
+        context: AbstractContextManager[None] = self._accelerator.autocast()
+        return context
+
     def step(self, samples: list[Sample], step: int) -> Row:
         """One optimizer step on this process's share of the batch. `step` counts from 0."""
         accelerator, settings, parameters = self._accelerator, self._settings, self._parameters
         self.model.train()
-        loss = self.gradients.compute(samples, derive_seed("step", self._seed, step))
+        loss = self.gradients.compute(samples, self.step_seed(step))
         norm = accelerator.clip_grad_norm_(parameters.values(), settings.clip_norm or math.inf)
         factor = lr_share(settings, step)
         for group in self._optimizer.param_groups:

@@ -1,11 +1,17 @@
 """Flow matching: x_t = (1 − t)·picture + t·noise, so t = 1 is pure noise."""
 
-from typing import Annotated, Literal
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import torch
+from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
 
 from visplan.common.settings import Settings
+from visplan.models.interface import Request
+from visplan.models.model import Model, Sample, column
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -26,6 +32,46 @@ class FlowObjective(Settings):
             return shifted(torch.rand((), generator=generator).item(), self.time_shift)
         logit = self.time_mean + self.time_std * torch.randn((), generator=generator)
         return shifted(logit.sigmoid().item(), self.time_shift)
+
+
+class Rollout(NamedTuple):
+    """A drawing that was sampled for reinforcement learning."""
+
+    drawing: Image.Image
+    sample: Sample  # all that it was conditioned on, and as `clean` the very latents it came from
+    times: Sequence[float]  # at which the sampler ran the network
+
+
+class FlowEditor(Model):
+    """An editor that draws by denoising. With these methods, DiffusionNFT can train it."""
+
+    @abstractmethod
+    def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
+        """Summed over samples that come from the preparer."""
+
+    @abstractmethod
+    def roll_out(self, requests: Sequence[Request]) -> list[Rollout]:
+        """The drawings that `answer` would give."""
+
+    @abstractmethod
+    def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:
+        """The predicted velocity less the true one, which is noise − clean.
+
+        The samples are rollouts', with a `time` and their noise's `seed` among the details. Each
+        result has a row for each pass through the network: one, or two with self-conditioning.
+        """
+
+    @property
+    def ignores_noise(self) -> bool:
+        """Whether its sampler is known to give the same drawing for every seed."""
+        return False
+
+    def forward(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
+        """A sample of RL brings its own `loss`, which is a function of its velocity error."""
+        if "loss" not in samples[0].details:
+            return self.supervised_loss(samples, step_seed)
+        pairs = zip(column(samples, "loss"), self.velocity_errors(samples, step_seed), strict=True)
+        return torch.stack([loss(error) for loss, error in pairs]).sum()
 
 
 def shifted(time: float, shift: float) -> float:

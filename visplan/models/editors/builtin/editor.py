@@ -22,11 +22,12 @@ from visplan.models.devices import DevicePlacement
 from visplan.models.editors.builtin import pictures
 from visplan.models.editors.builtin.networks import (
     BoardEditorModel,
+    Layout,
     LoopedEditorModel,
     LoopedNetwork,
 )
 from visplan.models.editors.builtin.pictures import View, to_patches
-from visplan.models.editors.flow import FlowObjective, sampling_times
+from visplan.models.editors.flow import FlowEditor, FlowObjective, Rollout, sampling_times
 from visplan.models.interface import Reply, Request
 from visplan.models.model import MemoryFootprint, Preparer, Sample, column
 from visplan.models.pretrained import DiffusersModel, load_strictly
@@ -116,7 +117,7 @@ class _Preparer:
         return Sample(tensors, ink.numel(), {"seed": request.seed})
 
 
-class BuiltinEditor(DiffusersModel):
+class BuiltinEditor(DiffusersModel, FlowEditor):
     """It reads no prompt: the picture alone says what to do."""
 
     architecture_settings, objective_settings, sampler_settings = Architecture, Objective, Sampler
@@ -175,29 +176,53 @@ class BuiltinEditor(DiffusersModel):
     def preparer(self) -> Preparer:
         return _Preparer(self.objective, self._patchifier(self.objective.rescale))
 
-    def forward(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
-        network, seeds = self.network, column(samples, "seed")
+    def _predicted(
+        self, inks: list[Tensor], hints: list[Tensor], states: list[Tensor], step_seed: int
+    ) -> tuple[Layout, Tensor, Tensor]:
+        """The change that a training step predicts and its last state, in the batch's layout."""
+        layout = self.network.lay_out(inks)
+        ink, hint, state = map(layout.join, (inks, hints, states))
+        loops = self.objective.loops, self.objective.draw_warm_loops(step_seed)
+        change, state = self.network(ink, hint, layout, state, *loops)
+        return layout, change, state
+
+    def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
+        seeds = column(samples, "seed")
         inks, hints, changes = (column(samples, name) for name in ("ink", "hint", "change"))
-        layout = network.lay_out(inks)
-        ink, hint, change = map(layout.join, (inks, hints, changes))
         states = [
-            self.carried.get(seed, network.initial_state(tile)).to(self.device)
+            self.carried.get(seed, self.network.initial_state(tile)).to(self.device)
             for seed, tile in zip(seeds, inks, strict=True)
         ]
-        warm_loops = self.objective.draw_warm_loops(step_seed)
-        predicted, state = network(
-            ink, hint, layout, layout.join(states), self.objective.loops, warm_loops
-        )
+        layout, predicted, state = self._predicted(inks, hints, states, step_seed)
         self.to_carry |= dict(zip(seeds, layout.split(state.detach().float()), strict=True))
-        return torch.square((predicted - change) * layout.mask).sum()
+        return torch.square((predicted - layout.join(changes)) * layout.mask).sum()
 
-    @torch.no_grad()
-    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+    def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:
+        inks, cleans, times = (column(samples, name) for name in ("ink", "clean", "time"))
+        hints = [
+            _hint(clean.lerp(_noise(clean, seeded(seed)), time), time)
+            for clean, seed, time in zip(cleans, column(samples, "seed"), times, strict=True)
+        ]
+        states = list(map(self.network.initial_state, inks))
+        layout, predicted, _ = self._predicted(inks, hints, states, step_seed)
+        errors = layout.split(layout.join(cleans) - predicted)
+        return [error[None] / time for error, time in zip(errors, times, strict=True)]
+
+    @property
+    def ignores_noise(self) -> bool:
+        return self.sampler.steps == 1  # at t = 1 the hint is empty
+
+    def _patched(self, requests: Sequence[Request]) -> tuple[list[View], list[Tensor]]:
         patchify = self._patchifier(self.sampler.rescale, self.sampler.cell_px)
         # A puzzle's attempts share its picture, which is measured once.
         distinct = {id(request.image): request.image for request in requests}
         patched = {key: patchify(picture) for key, picture in distinct.items()}
         views, inks = zip(*(patched[id(request.image)] for request in requests), strict=True)
+        return list(views), list(inks)
+
+    @torch.no_grad()
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        views, inks = self._patched(requests)
         stages = list(self._sample(inks, [request.seed for request in requests]))
         stages = [*stages[: len(stages) * self.sampler.keep_steps], stages[-1]]
         replies = []
@@ -205,6 +230,22 @@ class BuiltinEditor(DiffusersModel):
             *steps, last = (self._drawn(request.image, view, stage) for stage in strokes)
             replies.append(Reply(last, steps=steps))
         return replies
+
+    @torch.no_grad()
+    def roll_out(self, requests: Sequence[Request]) -> list[Rollout]:
+        """Its latents are the change in ink, before any pen is sharpened."""
+        views, inks = self._patched(requests)
+        *_, last = self._sample(inks, [request.seed for request in requests])
+        times, rollouts = sampling_times(self.sampler.steps, self.sampler.shift)[:-1], []
+        for request, view, ink, strokes in zip(requests, views, inks, last, strict=True):
+            clean = self._clean(strokes, ink.to(self.device)).cpu()
+            sample = Sample({"ink": ink, "clean": clean}, 1)
+            rollouts.append(Rollout(self._drawn(request.image, view, strokes), sample, times))
+        return rollouts
+
+    def _clean(self, strokes: Tensor, ink: Tensor) -> Tensor:
+        """The change that the strokes make, within the range of a picture."""
+        return (ink + self.network.change(strokes, ink)).clamp(0, 1) - ink
 
     def _drawn(self, picture: Image.Image, view: View, strokes: Tensor) -> Image.Image:
         network, patch = self.network, self.network.config.patch
@@ -229,8 +270,7 @@ class BuiltinEditor(DiffusersModel):
                 state = network.iterate(state, conditioning, connections, sampler.loops)
             strokes = network.strokes(state)
             yield layout.split(strokes)
-            expected = (ink + network.change(strokes, ink)).clamp(0, 1)
-            noisy = (expected - ink).lerp(noisy, next_time / time)  # an Euler step
+            noisy = self._clean(strokes, ink).lerp(noisy, next_time / time)  # an Euler step
 
 
 def _class_name(folder: Path) -> str:
