@@ -292,5 +292,9 @@ def test_a_sudoku_is_judged_alike_drawn_and_written(sudoku, size):
     ImageDraw.Draw(blotted).circle((x, y), 12, "blue")
     assert verify(example, blotted).reason == "stray_mark"
     assert verify(example, sudokus(size)[1].target_image).reason == "given_changed"
+    assert verify(example, example.target_image).reading == sudoku.read(
+        example, example.target_text
+    )
+    assert verify(example, example.image).reading is None
     with pytest.raises(UserError, match="4, 6 or 9"):
         sudokus(5)

@@ -189,7 +189,9 @@ class SudokuTask(puzzles.DrawnTask):
     def judge_drawing(self, example: Example, drawing: Image.Image) -> Verdict:
         sudoku = Sudoku.from_json(example.puzzle)
         aligned, correction = align(example.image, drawing)
-        return replace(judge(sudoku, read_digits(sudoku, aligned)), correction=correction)
+        digits = read_digits(sudoku, aligned)
+        reading = None if tuple(digits) == sudoku.givens else digits
+        return replace(judge(sudoku, digits), correction=correction, reading=reading)
 
     def partial_credit(self, example: Example, answer: object, verdict: Verdict) -> float:
         """Right digits less wrong ones, so that filling cells at random does not pay."""

@@ -15,8 +15,8 @@ from visplan.puzzles import verify
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.queens.puzzle import Queens
 from visplan.reports.comparison import WeightedPuzzle, load_named, within
-from visplan.reports.figures import pareto_front, score_against_usage
 from visplan.reports.page import present
+from visplan.reports.report_figures import pareto_front, score_against_usage
 from visplan.reports.tables import Table
 
 NASTY = "=1+1 </script><b id=injected>$x_1$ 50%"

@@ -12,7 +12,7 @@ from visplan.common.files import write_json
 from visplan.evaluation.metrics import interval, seed_interval
 from visplan.evaluation.run_files import describe_run
 from visplan.reports.comparison import by_test_set, load_named
-from visplan.reports.figures import _training_curves
+from visplan.reports.report_figures import _training_curves
 from visplan.reports.seeds import seed_groups
 from visplan.reports.tables import report_tables
 from visplan.studies.results import _seed_rows, points_of
@@ -95,7 +95,7 @@ def test_checkpoints_of_several_seeds_make_one_curve():
     }
     renamed = {f"run_seed-{name[0]}/step-{name[2:]}": each for name, each in by_name.items()}
     assert [group.name for group in seed_groups(renamed)] == ["run/step-9", "run/step-19"]
-    points = _training_curves(by_test_set(by_name))
+    points, _ = _training_curves(by_test_set(by_name))
     assert {point[1:]: score.value for point, score in points.items()} == {
         ("a-0, a-1", 9): 0.25,
         ("a-0, a-1", 19): 0.5,

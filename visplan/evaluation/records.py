@@ -1,6 +1,7 @@
 """A record is one attempt at one puzzle: its answer, the verdict on it, and what it cost."""
 
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,9 +24,11 @@ Record = dict[str, Any]
 
 DRAWINGS = "drawings"
 USAGE = ("seconds", "input_tokens", "output_tokens", "cost")
-OUTCOME = ("solved", "failure", "reason", "answer")  # kept of a strategy's pass, or a member's vote
+# Kept of a strategy's pass, or of a member's vote.
+OUTCOME = ("solved", "failure", "reason", "answer", "answer_digest")
 
 _LONGEST_DETAIL = 500
+_ANSWER_FIELDS = ("answer", "answer_digest")  # what was read from a reply, or from a drawing
 
 
 def as_answer(given: object) -> Answer:
@@ -43,6 +46,9 @@ def judged(example: Example, attempt: int, given: Answer | Reply) -> Record:
     record = record_of(example, attempt, replace(verdict, reason=reply.ending or verdict.reason))
     if isinstance(answer, str):
         record["answer"] = read(example, answer)
+    else:  # a large maze's cells would be most of the record
+        reading = verdict.reading
+        record["answer_digest"] = None if reading is None else digest(json.dumps(reading))
     return record | {name: reply.usage.get(name) for name in USAGE if reply.usage}
 
 
@@ -122,7 +128,7 @@ def rejudged(record: Record, example: Example, pictures: Path) -> Record:
             stored | only(again(stored, stored["text"]), *OUTCOME) if "text" in stored else stored
         )
 
-    new = {key: value for key, value in record.items() if key not in ("signs", "answer")}
+    new = {key: v for key, v in record.items() if key not in ("signs", *_ANSWER_FIELDS)}
     if "votes" in record:
         new["votes"] = list(map(further, record["votes"]))
         new |= winner(new["votes"])
@@ -141,10 +147,29 @@ def rejudged(record: Record, example: Example, pictures: Path) -> Record:
 
 
 def winner(ballots: Sequence[Record]) -> Record:
-    """The first to give the commonest answer, right or wrong, or else one that failed to run."""
-    failed = [ballot for ballot in ballots if ballot["failure"] == "error"]
-    counts = Counter(ballot["answer"] for ballot in ballots if ballot.get("answer") is not None)
-    return failed[0] if failed else max(ballots, key=lambda ballot: counts[ballot.get("answer")])
+    """The ballot that `majority` picks, right or wrong, or else one that failed to run."""
+    failed = (ballot for ballot in ballots if ballot["failure"] == "error")
+    return next(failed, None) or ballots[majority(list(map(_answer_of, ballots)))]
+
+
+def majority(answers: Sequence[str | None]) -> int:
+    """The place of the first to give the commonest answer. None abstains."""
+    counts = Counter(answer for answer in answers if answer is not None)
+    return max(range(len(answers)), key=lambda place: counts[answers[place]])
+
+
+def _answer_of(record: Record) -> str | None:
+    return record.get("answer") or record.get("answer_digest")
+
+
+def is_unread(record: Record) -> bool:
+    """Earlier versions did not record what they read from a drawing. Scoring it again does."""
+    is_drawing = bool(record.get("file")) and record["failure"] != "error"
+    return is_drawing and not any(field in record for field in _ANSWER_FIELDS)
+
+
+def can_vote(records: Sequence[Record]) -> bool:
+    return any(map(_answer_of, records)) and not any(map(is_unread, records))
 
 
 def total_usage(parts: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:

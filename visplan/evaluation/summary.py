@@ -6,17 +6,17 @@ from statistics import fmean
 from typing import Any
 
 from visplan.evaluation.metrics import estimate_pass_at_k, weighted_mean
-from visplan.evaluation.records import Record, total_usage, winner
+from visplan.evaluation.records import Record, can_vote, total_usage, winner
 from visplan.puzzles.registry import task_named
 
 Scores = dict[str, Any]
 
 CELL = ("task", "question", "shape", "size")
 UNREADABLE = ("unreadable", "empty", "too_long")  # the reasons of replies that give no answer
+LEAST_VOTES = 3
 
 _QUESTION = CELL[:2]
 _BREAKDOWNS = {"task": (), "shape": ("shape",), "size": ("size",), "cell": ("shape", "size")}
-_LEAST_VOTES = 3
 _NEARLY_ALL = 0.9  # rounding on a GPU makes even greedy attempts differ now and then
 _FALSE_ALARMS = 0.01  # over all the comparisons together
 _LEAST_CHANCE = 0.005  # some chances are estimates, which can be 0 where the truth is not
@@ -97,8 +97,7 @@ def _strategies(records: Sequence[Record], k: int, weight_of: Mapping[str, float
         name: [record | record.get("strategies", {}).get(name, {}) for record in records]
         for name in names
     }
-    has_answers = any(record.get("answer") for record in records)
-    if k >= _LEAST_VOTES and has_answers and not any("file" in record for record in records):
+    if k >= LEAST_VOTES and can_vote(records):
         ballots = [attempts[:k] for attempts in grouped(records, ["id"]).values()]
         outcomes[f"vote of {k}"] = [winner(each) | total_usage(each) for each in ballots]
     scores = {name: _scores(chosen, 1, weight_of, set()) for name, chosen in outcomes.items()}

@@ -62,6 +62,9 @@ class Verdict:
     correction: Mapping[str, object] | None = None
     # The symbolic answer that was judged, for tasks whose partial credit needs it.
     answer: Any = field(default=None, compare=False, repr=False)
+    # What a drawing shows as JSON values, right or wrong, or None if nothing. Votes compare these,
+    # so it must owe nothing to the solution or the rules.
+    reading: Any = field(default=None, compare=False, repr=False)
 
     @property
     def solved(self) -> bool:

@@ -142,7 +142,7 @@ def load_named(folders: Sequence[Path], names: Sequence[str] = ()) -> ByName:
     if names and (len(names) != len(found) or len(set(names)) < len(names)):
         raise UserError(f"Give --name once for each of the {len(found)} results, all different.")
     loaded, by_name = list(map(Results.read, found.values())), {}
-    for name, results in zip(names or _distinct_names(loaded), loaded, strict=True):
+    for name, results in zip(names or distinct_names(loaded), loaded, strict=True):
         groups = grouped(results.records, ["group"]) if is_people(results) else {}
         for (group,), records in (groups or {("",): results.records}).items():
             by_name[f"{name}: {group}" if group else name] = replace(results, records=records)
@@ -158,16 +158,29 @@ def _short(name: str) -> str:
     return next((part for part in reversed(Path(name).parts) if part not in _PLAIN_NAMES), name)
 
 
-def _distinct_names(loaded: Sequence[Results]) -> list[str]:
+def sampler_of(results: Results, ignored: str = "") -> dict[str, str]:
+    """The settings that can change an answer, each as `name=value`."""
+    settings = (results.manifest.get("sampler") or {}).items()
+    return {key: f"{key}={value}" for key, value in settings if key not in ("keep_steps", ignored)}
+
+
+def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
+    """The models' names, each with what tells it from its namesakes, except for one setting."""
     names = [_short(results.manifest["model"]["name"]) for results in loaded]
+    samplers = [set(sampler_of(results, ignored).values()) for results in loaded]
+    shared = {
+        name: set.intersection(*(s for n, s in zip(names, samplers, strict=True) if n == name))
+        for name in names
+    }
     for hints in (
+        [", ".join(sorted(own - shared[name])) for name, own in zip(names, samplers, strict=True)],
         [_short(results.manifest["data"]["name"]) for results in loaded],
         [_short(str(results.folder.resolve())) for results in loaded],
         [str(number + 1) for number in range(len(loaded))],
     ):
         pairs = list(zip(names, hints, strict=True))
         variety = Counter(name for name, _ in set(pairs))
-        names = [f"{name} ({hint})" if variety[name] > 1 else name for name, hint in pairs]
+        names = [f"{name} ({hint})" if hint and variety[name] > 1 else name for name, hint in pairs]
     return names
 
 

@@ -3,13 +3,11 @@
 import io
 import math
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, cycle, pairwise, product
-from operator import itemgetter
+from itertools import chain, cycle, pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -18,16 +16,13 @@ from matplotlib.ticker import MaxNLocator
 
 from visplan.common.files import write_bytes
 from visplan.evaluation.metrics import Estimate
-from visplan.evaluation.records import Record
-from visplan.puzzles.example import Failure
-from visplan.reports import comparison, seeds
-from visplan.reports.comparison import ByName, TestSets, estimate, estimates_by
 from visplan.reports.text import rounded
 
 Label = str | int | float
 Point = tuple[str, str, Label]  # the panel, the line or row, and the place along x
 Points = dict[Point, Estimate]
 Series = Mapping[str, Mapping[Label, Estimate]]  # one panel
+Styles = Mapping[str, tuple[str, str]]  # each line's colour and marker
 
 # Okabe and Ito's, which readers with any kind of colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -42,7 +37,6 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _WIDE_RANGE = 8  # from here on, an axis is logarithmic
-_MOST_K_SHOWN = 50
 
 
 @contextmanager
@@ -78,12 +72,17 @@ def add_legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> N
     figure.legend(list(handles.values()), names, loc="outside right upper", title=title)
 
 
-def lines(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figure | None:
+def styles_for(names: Iterable[str]) -> Styles:
+    return dict(zip(dict.fromkeys(names), zip(cycle(COLOURS), cycle(MARKERS)), strict=False))
+
+
+def lines(
+    points: Points, x: str, by: str = "", measure: str = "PASS@1", styles: Styles | None = None
+) -> Figure | None:
     """`by` says what tells the lines apart. Without points there is no figure."""
-    if not (nested := _nested(points)):
+    if not (nested := in_panels(points)):
         return None
-    names = dict.fromkeys(name for _, name, _ in points)
-    looks, handles = dict(zip(names, zip(cycle(COLOURS), cycle(MARKERS)), strict=False)), {}
+    styles, handles = styles or styles_for(name for _, name, _ in points), {}
     with panels(nested) as (figure, all_axes):
         for axes, series in zip(all_axes, nested.values(), strict=True):
             places = _places(axes, _columns(series))
@@ -91,7 +90,7 @@ def lines(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figu
                 # Named places have no order, so their points stand side by side, unjoined.
                 aside = 0.5 * ((number + 0.5) / len(series) - 0.5)
                 shifted = {label: place + aside for label, place in places.items()}
-                handles[name] = _plot(axes, line, shifted, *looks[name])
+                handles[name] = _plot(axes, line, shifted, *styles[name])
             axes.set(xlabel=x, ylabel=f"{measure}, %", ylim=(-3, 103))
             axes.grid(axis="y", alpha=0.25)
         if list(handles) != [""]:
@@ -100,7 +99,7 @@ def lines(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figu
 
 
 def heat(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figure | None:
-    if not (nested := _nested(points)):
+    if not (nested := in_panels(points)):
         return None
     rows, columns = max(map(len, nested.values())), max(map(len, map(_columns, nested.values())))
     size = 1.3 + 0.62 * columns, 1.1 + 0.45 * rows
@@ -112,7 +111,7 @@ def heat(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figur
     return figure
 
 
-def _nested(points: Points) -> Mapping[str, Series]:
+def in_panels(points: Points) -> Mapping[str, Series]:
     nested: dict[str, dict[str, dict[Label, Estimate]]] = {}
     for (panel, line, label), point in points.items():
         nested.setdefault(panel, {}).setdefault(line, {})[label] = point
@@ -173,125 +172,3 @@ def _shade(axes: Axes, series: Series) -> Any:
             axes.text(x, y, rounded(point.value, 0), va="bottom", ha="center", c=colour)
             axes.text(x, y + 0.06, ends, size=6.5, va="top", ha="center", c=colour)
     return shading
-
-
-def report_figures(sets: TestSets) -> dict[str, Figure]:
-    """By file name. Those that would be empty are left out."""
-    by_name, curves, lengths = comparison.flattened(sets), Points(), Points()
-    for title, members in sets.items():
-        for name, results in members.items():
-            most, puzzles = results.summary["k"], comparison.weighted(results)
-            for k in range(1, most + 1, 1 + most // _MOST_K_SHOWN):
-                if score := estimate([puzzles], k):
-                    curves[title, name, k] = score
-            for length, score in estimates_by(results, _path_length_bin).items():
-                lengths[title, name, length] = score
-    budgets: Points = {point: score for point, (score, _) in comparison.budgeted(by_name).items()}
-    figures = {
-        "training-curve": lines(_training_curves(sets), "training steps"),
-        "pass-at-k": lines(curves, "k", measure="PASS@k"),
-        "shape-by-size": heat(dict(_shape_by_size(by_name)), "size"),
-        "shape-transfer": _transfer(by_name, "shape"),
-        "size-transfer": _transfer(by_name, "size"),
-        "path-length": lines(lengths, "cells on the path, from this to twice as many"),
-        "failures": _failures(by_name),
-        "cost": score_against_usage(sets),
-        "time-budget": lines(budgets, "seconds allowed", measure="Solved"),
-    }
-    return {name: figure for name, figure in figures.items() if figure}
-
-
-def _training_curves(sets: TestSets) -> Points:
-    """A line for each run, or for the mean of those that differ only by seed."""
-    runs: dict[str, dict[int, str]] = {}
-    steps: dict[tuple[str, str, int], dict[int, seeds.Repeats]] = {}
-    for title, members in sets.items():
-        for results in members.values():
-            if (run := seeds.run_of(results)) and run["checkpoint"]:
-                line = f"{run['settings']} {results.manifest['sampler']}"
-                runs.setdefault(line, {}).setdefault(run["seed"], run["name"])
-                by_seed = steps.setdefault((title, line, run["checkpoint"]), {})
-                by_seed.setdefault(run["seed"], [comparison.weighted(results)])
-    names = {line: ", ".join(sorted(set(own.values()))) for line, own in runs.items()}
-    taken = Counter(names.values())
-    for number, (line, name) in enumerate(names.items(), start=1):
-        names[line] = f"{name} ({number})" if taken[name] > 1 else name
-    scores = {point: seeds.over_seeds(list(own.values())) for point, own in steps.items()}
-    return {(title, names[line], x): score for (title, line, x), score in scores.items() if score}
-
-
-def _path_length_bin(record: Record) -> int | None:
-    return 1 << (length.bit_length() - 1) if (length := record.get("path_length")) else None
-
-
-def _shape_by_size(by_name: ByName) -> Iterator[tuple[Point, Estimate]]:
-    models = [name for name, results in by_name.items() if not comparison.is_baseline(results)]
-    for name in models or by_name:
-        has_several = len(by_name[name].summary["by_task"]) > 1
-        scores = estimates_by(by_name[name], itemgetter("task", "question", "shape", "size"))
-        for (task, question, shape, size), score in scores.items():
-            yield (name + f": {task} ({question})" * has_several, shape, size), score
-
-
-def _transfer(by_name: ByName, field: str) -> Figure | None:
-    """A row for each model that visplan trained, named with the shapes or sizes that it saw."""
-    points = Points()
-    for name, results in by_name.items():
-        trained = results.manifest["model"].get("trained_on", [])
-        for (task, value), score in estimates_by(results, itemgetter("task", field)).items():
-            if seen := sorted({group[field] for group in trained if group["task"] == task}):
-                points[task, f"{_listed(seen)} ({name})", value] = score
-    varied = [task for task, rows in _nested(points).items() if len(_columns(rows)) > 1]
-    kept = {point: score for point, score in points.items() if point[0] in varied}
-    return heat(kept, f"test {field}", f"trained {field}")
-
-
-def _listed(values: list[Any]) -> str:
-    is_run = isinstance(values[0], int) and 1 < values[-1] - values[0] == len(values) - 1
-    return f"{values[0]}–{values[-1]}" if is_run else ", ".join(map(str, values))
-
-
-def _failures(by_name: ByName) -> Figure:
-    counts = [Counter(r["failure"] for r in results.records) for results in by_name.values()]
-    with panels([""], (5.5, 1.1 + 0.4 * len(counts))) as (figure, (axes,)):
-        starts, bars = [0.0] * len(counts), {}
-        for failure, colour in zip(get_args(Failure), COLOURS, strict=False):
-            shares = [100 * count[failure] / count.total() for count in counts]
-            if any(shares):
-                name = failure.replace("_", " ")
-                bars[name] = axes.barh(range(len(counts)), shares, left=starts, color=colour)
-            starts = [start + share for start, share in zip(starts, shares, strict=True)]
-        axes.set_yticks(range(len(counts)), [short(name, 34) for name in by_name])
-        axes.set(xlabel="failed attempts, %", xlim=(0, 100), ylim=(len(counts) - 0.5, -0.5))
-        if bars:
-            add_legend(figure, bars)
-    return figure
-
-
-def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Those that no other point matches in score for less, or beats for the same."""
-    front: list[tuple[float, float]] = []
-    for price, score in sorted(points, key=lambda point: (point[0], -point[1])):
-        if not front or score > front[-1][1]:
-            front.append((price, score))
-    return front
-
-
-def score_against_usage(sets: TestSets) -> Figure | None:
-    points = Points()
-    for (title, by_name), usage in product(sets.items(), ("cost", "seconds")):
-        for name, results in by_name.items():
-            price = comparison.mean_usage(results, usage)
-            if price is not None and (score := estimate([comparison.weighted(results)])):
-                points[f"{title}: {usage}", name, price] = score
-    if not (figure := lines(points, "mean for an attempt (dashed: Pareto front)")):
-        return None
-    for axes, title in zip(figure.axes, _nested(points), strict=True):
-        own = [(float(x), 100 * p.value) for (panel, _, x), p in points.items() if panel == title]
-        axes.step(*zip(*pareto_front(own), strict=True), "--", where="post", color="grey")
-        if min(own)[0] > 0:
-            axes.set(xscale="log", xlim=(min(own)[0] / 4, max(own)[0] * 4))
-            # The usual labels are written as maths, which our figures never parse.
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.tick_params(axis="x", which="minor", labelbottom=False)
-    return figure

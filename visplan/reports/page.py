@@ -42,6 +42,7 @@ def present(folder: Path, puzzles: PuzzleSet) -> Results:
 def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool) -> Path:
     """Writes the page, and its figures and tables as files. `load_named` gives the results."""
     from visplan.reports import figures
+    from visplan.reports.report_figures import report_figures
 
     folders = sorted({str(results.folder.resolve()) for results in by_name.values()})
     files.refuse_foreign_files(out, _MARKER, [PAGE, "figures", "tables"])
@@ -56,7 +57,7 @@ def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool
             for name, table in (made | tables.detail_tables(by_name)).items():
                 table.save(folder / name)
         with files.atomic_folder(out / "figures") as folder:
-            for name, figure in figures.report_figures(sets).items():
+            for name, figure in report_figures(sets).items():
                 figures.save(figure, folder / name)
             drawn = {path.stem: data_uri(path.read_bytes(), "png") for path in folder.glob("*.png")}
         files.write_text(out / PAGE, _page(sets, made, drawn, most_pictures))

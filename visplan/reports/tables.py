@@ -16,7 +16,7 @@ from visplan.evaluation.metrics import holm, paired_interval, paired_p_value, we
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import CELL, Scores
 from visplan.puzzles.registry import task_named
-from visplan.reports import comparison, seeds, text
+from visplan.reports import comparison, scaling, seeds, text
 from visplan.reports.comparison import ByName, TestSets, identity, is_baseline, is_people
 
 Value = str | int | float | None
@@ -167,6 +167,8 @@ def report_tables(sets: TestSets) -> dict[str, Table]:
         "differences": Table.of(differences(by_name)),
         "by-kind": Table.of(_by_group(by_name)),
         "failures": Table.of(_failures(by_name)),
+        "denoising-steps": Table.of(map(_compute_row, scaling.by_steps(sets)), digits=2),
+        "votes": Table.of(map(_compute_row, scaling.by_votes(sets)), digits=2),
         "time-budget": Table.of(_time_budget(by_name)),
         "correlations": Table.of(_correlations(by_name), digits=2),
     }
@@ -292,6 +294,18 @@ def _failures(by_name: ByName) -> Iterator[Row]:
             for reason, count in reasons.items():
                 row = {"Model": name, "Failure": failure, "Reason": reason, "Attempts": count}
                 yield row | {"Share of attempts": 100 * count / len(results.records)}
+
+
+def _compute_row(point: scaling.Measurement) -> Row:
+    row: Row = {"Test set": point.test_set, "Model": point.model, "Votes": point.votes}
+    row |= {"Steps": point.steps} if point.steps else {}
+    row |= _percent(["PASS@1", "Low", "High"], point.score[:3])
+    costs = {
+        "Steps per puzzle": point.steps and point.steps * point.votes,
+        "Seconds per puzzle": point.seconds,
+        "Cost per puzzle": point.cost,
+    }
+    return row | {name: value for name, value in costs.items() if value is not None}
 
 
 def _time_budget(by_name: ByName) -> Iterator[Row]:

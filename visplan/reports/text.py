@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from visplan.evaluation.records import is_unread
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, UNREADABLE, Scores
+from visplan.evaluation.summary import CELL, LEAST_VOTES, UNREADABLE, Scores
 from visplan.reports.comparison import ByName, TestSets, flattened
 
 AMAZE_METRIC, AMAZE_NAME = "amaze_pass_score", "Pass score as AMAZE's published code computes it"
@@ -81,6 +82,8 @@ def notes(results: Results) -> Iterator[str]:
         cost = scores["usage"].get("cost")
         price = "" if cost is None else f", at a cost of {cost:.4g}"
         yield f"With {name}: {with_interval(scores, 'pass@1')}{price}"
+    if summary["k"] >= LEAST_VOTES and any(map(is_unread, results.records)):
+        yield f"For a vote over these drawings, run `visplan rescore {results.folder}`"
     if used := {name: value for name, value in summary["usage"].items() if value is not None}:
         listed = (f"{name.replace('_', ' ')} {value:,.8g}" for name, value in used.items())
         yield f"Used in all, without strategies: {'; '.join(listed)}"

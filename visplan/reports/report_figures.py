@@ -1,0 +1,217 @@
+"""Which figures a report has, and what each of them shows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, product
+from operator import itemgetter
+from typing import Any, get_args
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from visplan.evaluation.metrics import Estimate
+from visplan.evaluation.records import Record
+from visplan.puzzles.example import Failure
+from visplan.reports import comparison, scaling, seeds
+from visplan.reports.comparison import ByName, TestSets, estimate, estimates_by
+from visplan.reports.figures import (
+    Point,
+    Points,
+    Styles,
+    add_legend,
+    heat,
+    in_panels,
+    lines,
+    panels,
+    short,
+    styles_for,
+)
+
+_MOST_K_SHOWN = 50
+# None of them is a model's colour.
+_FAILURE_COLOURS = ("#882255", "#DDCC77", "#332288", "#BBBBBB", "#000000")
+_COMPUTE_LABELS = {
+    "steps": "denoising steps",
+    "votes": "votes",
+    "seconds": "seconds per puzzle",
+    "cost": "cost per puzzle",
+}
+
+
+def report_figures(sets: TestSets) -> dict[str, Figure]:
+    """By file name. Those that would be empty are left out."""
+    by_name = comparison.flattened(sets)
+    styles = styles_for(by_name)
+    figures = {
+        "training-curve": _checkpoints(sets, styles),
+        "pass-at-k": lines(dict(_pass_at_k(sets)), "k", "", "PASS@k", styles),
+        "denoising-steps": _against_compute(scaling.by_steps(sets), "steps", styles),
+        "votes": _against_compute(scaling.by_votes(sets), "votes", styles),
+        "shape-by-size": heat(dict(_shape_by_size(by_name)), "size"),
+        "shape-transfer": _transfer(by_name, "shape"),
+        "size-transfer": _transfer(by_name, "size"),
+        "path-length": _path_lengths(sets, styles),
+        "failures": _failures(by_name),
+        "cost": score_against_usage(sets),
+        "time-budget": _time_budget(by_name, styles),
+    }
+    return {name: figure for name, figure in figures.items() if figure}
+
+
+def _pass_at_k(sets: TestSets) -> Iterator[tuple[Point, Estimate]]:
+    for title, by_name in sets.items():
+        for name, results in by_name.items():
+            most, puzzles = results.summary["k"], comparison.weighted(results)
+            for k in range(1, most + 1, 1 + most // _MOST_K_SHOWN):
+                if score := estimate([puzzles], k):
+                    yield (title, name, k), score
+
+
+def _path_lengths(sets: TestSets, styles: Styles) -> Figure | None:
+    points: Points = {
+        (title, name, length): score
+        for title, by_name in sets.items()
+        for name, results in by_name.items()
+        for length, score in estimates_by(results, _path_length_bin).items()
+    }
+    return lines(points, "cells on the path, from this to twice as many", styles=styles)
+
+
+def _time_budget(by_name: ByName, styles: Styles) -> Figure | None:
+    points: Points = {point: score for point, (score, _) in comparison.budgeted(by_name).items()}
+    return lines(points, "seconds allowed", "", "Solved", styles)
+
+
+def _against_compute(
+    measurements: Iterable[scaling.Measurement], setting: str, styles: Styles
+) -> Figure | None:
+    """For each test set, a panel over the setting, and one over each cost that is known."""
+    points, own_styles, field_of = Points(), dict[str, tuple[str, str]](), {}
+    for each in measurements:
+        own_styles.setdefault(each.model, styles[each.result])
+        for field in (setting, "seconds", "cost"):
+            if x := getattr(each, field):
+                field_of[panel := f"{each.test_set}: {field}"] = field
+                points[panel, each.model, x] = each.score
+    if not (figure := lines(points, "", styles=own_styles)):
+        return None
+    for axes, (panel, field) in zip(figure.axes, field_of.items(), strict=True):
+        axes.set_xlabel(_COMPUTE_LABELS[field])
+        if field != setting:
+            _logarithmic(axes, [float(x) for title, _, x in points if title == panel], margin=1.5)
+    return figure
+
+
+def _logarithmic(axes: Axes, xs: Sequence[float], margin: float) -> None:
+    axes.set(xscale="log", xlim=(min(xs) / margin, max(xs) * margin))
+    is_narrow = max(xs) * margin**2 < 100 * min(xs)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    # The usual labels are written as maths, which our figures never parse.
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+
+
+def _checkpoints(sets: TestSets, styles: Styles) -> Figure | None:
+    points, result_of = _training_curves(sets)
+    own_styles = {line: styles[result] for line, result in result_of.items()}
+    return lines(points, "training steps", styles=own_styles)
+
+
+def _training_curves(sets: TestSets) -> tuple[Points, dict[str, str]]:
+    """A line for each run, or for the mean over seeds, and the best result on each line."""
+    best: dict[str, str] = {}
+    runs: dict[str, dict[int, str]] = {}
+    steps: dict[tuple[str, str, int], dict[int, seeds.Repeats]] = {}
+    for title, members in sets.items():
+        for result, results in members.items():
+            if (run := seeds.run_of(results)) and run["checkpoint"]:
+                line = f"{run['settings']} {results.manifest['sampler']}"
+                best.setdefault(line, result)
+                runs.setdefault(line, {}).setdefault(run["seed"], run["name"])
+                by_seed = steps.setdefault((title, line, run["checkpoint"]), {})
+                by_seed.setdefault(run["seed"], [comparison.weighted(results)])
+    names = {line: ", ".join(sorted(set(own.values()))) for line, own in runs.items()}
+    taken = Counter(names.values())
+    for number, (line, name) in enumerate(names.items(), start=1):
+        names[line] = f"{name} ({number})" if taken[name] > 1 else name
+    scores = {point: seeds.over_seeds(list(own.values())) for point, own in steps.items()}
+    points: Points = {(title, names[line], x): s for (title, line, x), s in scores.items() if s}
+    return points, {names[line]: result for line, result in best.items()}
+
+
+def _path_length_bin(record: Record) -> int | None:
+    return 1 << (length.bit_length() - 1) if (length := record.get("path_length")) else None
+
+
+def _shape_by_size(by_name: ByName) -> Iterator[tuple[Point, Estimate]]:
+    models = [name for name, results in by_name.items() if not comparison.is_baseline(results)]
+    for name in models or by_name:
+        has_several = len(by_name[name].summary["by_task"]) > 1
+        scores = estimates_by(by_name[name], itemgetter("task", "question", "shape", "size"))
+        for (task, question, shape, size), score in scores.items():
+            yield (name + f": {task} ({question})" * has_several, shape, size), score
+
+
+def _transfer(by_name: ByName, field: str) -> Figure | None:
+    """A row for each model that visplan trained, named with the shapes or sizes that it saw."""
+    points = Points()
+    for name, results in by_name.items():
+        trained = results.manifest["model"].get("trained_on", [])
+        for (task, value), score in estimates_by(results, itemgetter("task", field)).items():
+            if seen := sorted({group[field] for group in trained if group["task"] == task}):
+                points[task, f"{_listed(seen)} ({name})", value] = score
+    varied = [
+        task for task, rows in in_panels(points).items() if len(set(chain(*rows.values()))) > 1
+    ]
+    kept = {point: score for point, score in points.items() if point[0] in varied}
+    return heat(kept, f"test {field}", f"trained {field}")
+
+
+def _listed(values: list[Any]) -> str:
+    is_run = isinstance(values[0], int) and 1 < values[-1] - values[0] == len(values) - 1
+    return f"{values[0]}–{values[-1]}" if is_run else ", ".join(map(str, values))
+
+
+def _failures(by_name: ByName) -> Figure:
+    counts = [Counter(r["failure"] for r in results.records) for results in by_name.values()]
+    with panels([""], (5.5, 1.1 + 0.4 * len(counts))) as (figure, (axes,)):
+        starts, bars = [0.0] * len(counts), {}
+        for failure, colour in zip(get_args(Failure), _FAILURE_COLOURS, strict=True):
+            shares = [100 * count[failure] / count.total() for count in counts]
+            if any(shares):
+                name = failure.replace("_", " ")
+                bars[name] = axes.barh(range(len(counts)), shares, left=starts, color=colour)
+            starts = [start + share for start, share in zip(starts, shares, strict=True)]
+        axes.set_yticks(range(len(counts)), [short(name, 34) for name in by_name])
+        axes.set(xlabel="failed attempts, %", xlim=(0, 100), ylim=(len(counts) - 0.5, -0.5))
+        if bars:
+            add_legend(figure, bars)
+    return figure
+
+
+def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Those that no other point matches in score for less, or beats for the same."""
+    front: list[tuple[float, float]] = []
+    for price, score in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not front or score > front[-1][1]:
+            front.append((price, score))
+    return front
+
+
+def score_against_usage(sets: TestSets) -> Figure | None:
+    points = Points()
+    for (title, by_name), usage in product(sets.items(), ("cost", "seconds")):
+        for name, results in by_name.items():
+            price = comparison.mean_usage(results, usage)
+            if price is not None and (score := estimate([comparison.weighted(results)])):
+                points[f"{title}: {usage}", name, price] = score
+    styles = styles_for(comparison.flattened(sets))
+    if not (figure := lines(points, "mean for an attempt (dashed: Pareto front)", styles=styles)):
+        return None
+    for axes, title in zip(figure.axes, in_panels(points), strict=True):
+        own = [(float(x), 100 * p.value) for (panel, _, x), p in points.items() if panel == title]
+        axes.step(*zip(*pareto_front(own), strict=True), "--", where="post", color="grey")
+        if min(own)[0] > 0:
+            _logarithmic(axes, [price for price, _ in own], margin=4)
+    return figure
