@@ -31,13 +31,15 @@ def export(
         split: The split that --format writes. By default train, or the only one that there is.
         merge: Merge the LoRA adapter into its base, and write the whole model in fp32.
         public: Make the repository public. By default it is private.
-        overwrite: Replace an earlier export, or the files that the repository holds.
+        overwrite: Replace an earlier export, or the files that the repository holds. Your own
+            files in --out stay.
     """
     from tempfile import TemporaryDirectory
 
     from visplan.common.errors import UserError
     from visplan.common.hub import is_hub_id, publish
-    from visplan.data.folder import is_our_card
+    from visplan.common.outputs import OutputFolder
+    from visplan.data.card import CARD, is_our_card
 
     if format:
         from visplan.data.export import export_data
@@ -52,7 +54,7 @@ def export(
         raise UserError("Say where to: --out DIR, or --hub USER/NAME, which --public goes with.")
     if hub and not is_hub_id(hub):
         raise UserError(f"'{hub}' is no Hub id. Write it as USER/NAME.")
-    if (run / "README.md").is_file() and is_our_card(run / "README.md"):
+    if is_our_card(run / CARD):
         if out or merge or not hub:
             raise UserError(
                 f"{run} is a dataset, which takes only --hub, or --out with a --format."
@@ -68,6 +70,11 @@ def export(
     ) as spare:
         folder = out or Path(spare, "model")
         export_model(run, folder, hub or str(out), merge, overwrite)
-        print(
-            f"Pushed {publish(folder, hub, 'model', public, overwrite)}" if hub else f"Wrote {out}"
-        )
+        if not hub:
+            print(f"Wrote {out}")
+            return
+        # The user's own files in --out are not for publishing.
+        for name in OutputFolder(folder).listed("*") if out else ():
+            (link := Path(spare, "model", name)).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to((folder / name).resolve())
+        print(f"Pushed {publish(Path(spare, 'model'), hub, 'model', public, overwrite)}")

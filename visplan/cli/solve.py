@@ -41,7 +41,11 @@ def solve(
 
     if (kind := Image.registered_extensions().get(out.suffix.lower())) not in _FORMATS:
         raise UserError(f"--out must end in the name of one of these: {', '.join(_FORMATS)}.")
-    if out.is_dir() or (out.exists() and not overwrite):
+    if out.exists() and picture.exists() and out.samefile(picture):
+        raise UserError(f"{out} is the puzzle itself. Choose another --out.")
+    if out.is_dir() or out.is_symlink():
+        raise UserError(f"{out} is a folder or a link. Choose another --out.")
+    if out.exists() and not overwrite:
         raise UserError(f"{out} exists. Choose another --out, or replace a file with --overwrite.")
     puzzle = load_picture(picture, str(picture))
     from visplan.evaluation.run_files import find_checkpoint

@@ -5,6 +5,7 @@ written, so a kill leaves at worst an entry without a file. A file that is not l
 link, and a file that has been edited since are the user's.
 """
 
+import filecmp
 import glob
 import hashlib
 import json
@@ -84,6 +85,10 @@ class OutputFolder:
         names = (name for name in self._listed() if _matches(name, patterns))
         return sorted(name for name in names if _is_plain_file(self.path / name))
 
+    def has_written(self, name: str) -> bool:
+        """Even if the file is gone, as after a kill while it was being replaced."""
+        return name in self._listed()
+
     def is_free(self, name: str) -> bool:
         """Whether `write` would take this name."""
         return not os.path.lexists(self.path / name) or self._is_ours(name, self._listed())
@@ -105,12 +110,16 @@ class OutputFolder:
 
     def reserve(self, name: str) -> Path:
         """For a log, which the caller starts now and then appends to or rewrites as it likes."""
-        listed = self._listed()
-        self._check_free([name], listed)
-        if _ANY_CONTENT not in listed.get(name, ()):
-            self._append([(name, _ANY_CONTENT)])
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        self.reserve_all([name])
         return self.path / name
+
+    def reserve_all(self, names: Collection[str]) -> None:
+        listed = self._listed()
+        self._check_free(names, listed)
+        new = (name for name in names if _ANY_CONTENT not in listed.get(name, ()))
+        self._append([(name, _ANY_CONTENT) for name in new])
+        for folder in {(self.path / name).parent for name in names}:
+            folder.mkdir(parents=True, exist_ok=True)
 
     def remove(self, *patterns: str) -> None:
         """Removes our files among these. A folder's name stands for all that is in it."""
@@ -119,22 +128,23 @@ class OutputFolder:
             self._unlink(name for name in names if self._is_ours(name, listed))
             self._store(entry for entry in _entries(listed) if entry[0] not in names)
 
-    def move(self, name: str, to: Path) -> None:
-        """Moves what we wrote in a subfolder, edited or not, to a folder that nothing replaces."""
-        names = self.listed(glob.escape(name))
-        targets = {each: to / PurePosixPath(each).relative_to(name) for each in names}
+    def move(self, subfolder: str, to: Path) -> None:
+        """Moves what we wrote in a subfolder, edited or not. "" is the whole folder."""
+        folder, pattern = self.path / subfolder, glob.escape(subfolder) or "*"
+        names = self.listed(pattern)
+        targets = {name: to / PurePosixPath(name).relative_to(subfolder) for name in names}
         for target in filter(os.path.lexists, targets.values()):
             raise _in_the_way(target, "visplan will not replace it")
-        folder = self.path / name
-        if not (to.exists() or folder.is_symlink()) and set(_below(folder, self.path)) == {*names}:
+        others = {Path(name).name for name in set(_below(folder, self.path)) - set(names)}
+        if names and not (to.exists() or folder.is_symlink()) and all(map(is_bookkeeping, others)):
             to.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(folder, to)
         else:
-            for each, target in targets.items():
+            for name, target in targets.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(self.path / each, target)
-            self._unlink(names)
-        self.remove(glob.escape(name))
+                shutil.move(self.path / name, target)
+            self._unlink(names)  # for the folders that are now empty
+        self.remove(pattern)
 
     @contextmanager
     def replacing(
@@ -148,7 +158,7 @@ class OutputFolder:
         """
         target, prefix = self.path / subfolder, f"{subfolder}/" * bool(subfolder)
         self._check_parents(f"{prefix}{FILE_LIST}")
-        is_new = bool(subfolder) and not target.exists()
+        is_new = not target.exists()
         # On the target's own file system, which a link may make another than the folder's.
         staging = files.partial_path(target if is_new else target / "files")
         shutil.rmtree(staging, ignore_errors=True)
@@ -157,11 +167,14 @@ class OutputFolder:
             yield staging
             new = {prefix + name: staging / name for name in _below(staging, staging)}
             listed, patterns = self._listed(), [glob.escape(prefix) + "*"]
+            for name in [name for name in new if name not in listed]:
+                if _is_plain_file(path := self.path / name) and filecmp.cmp(path, new[name], False):
+                    del new[name]  # the user's copy serves, and stays theirs
             self._check_free(new, listed)
             for file in new.values():
                 files.sync(file)
             entries = [(name, _checksum_of(file)) for name, file in new.items()]
-            self._append(entries)
+            (OutputFolder(staging) if is_new and not subfolder else self)._append(entries)
             patterns = patterns if stale is None else list(stale)
             old = {name for name in listed if name in new or _matches(name, patterns)}
             if is_new:
@@ -247,6 +260,11 @@ class OutputFolder:
         for path in self._lists():
             if path.name != FILE_LIST:
                 path.unlink()
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether this is one of the hidden files that visplan keeps in an output folder."""
+    return name == ".lock" or (name.startswith(".") and ".visplan-" in name)
 
 
 def _in_the_way(path: Path, why: str) -> UserError:

@@ -1,6 +1,7 @@
 """Puzzles or pairs, written in the layouts that other trainers read."""
 
 import csv
+import glob
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,8 @@ from visplan import __version__
 from visplan.common.answers import Form
 from visplan.common.console import progress_bar, warn
 from visplan.common.errors import UserError, suggestion
-from visplan.common.files import atomic_folder, write_json
+from visplan.common.files import read_json_lines, read_text, write_json
+from visplan.common.outputs import OutputFolder, is_bookkeeping
 from visplan.common.parallel import batched
 from visplan.common.pictures import png_bytes
 from visplan.data.pair_sources import PairLayout
@@ -32,6 +34,7 @@ MARKER = ".visplan-export"
 _PLACEHOLDER = "<image>"
 _ROWS_IN_A_GROUP = 64
 _LONGEST_NAME = 120
+_HASH = re.compile(r"-[0-9a-f]{12}")
 _LLAMA_FACTORY = {
     "file_name": "data.json",
     "formatting": "sharegpt",
@@ -177,7 +180,8 @@ def export_data(
     if format_name not in FORMATS:
         raise UserError(f"There is no format '{format_name}'. {suggestion(format_name, FORMATS)}")
     form, write = FORMATS[format_name]
-    _check_free(out := out.expanduser().resolve(), overwrite)
+    outputs = OutputFolder(out := out.expanduser().resolve())
+    _take_folder(outputs, Path(source).expanduser().resolve(), overwrite)
     examples = _open(source, split, PairLayout(form))
     if isinstance(examples, PairSet):
         if format_name == "verl":
@@ -187,22 +191,55 @@ def export_data(
     place = _Place(out, min(examples.splits, default=split or "train"))
     if place.split != "train" and not split:
         warn(f"{source} holds only {place.split} puzzles. Do not train on them.")
-    with progress_bar() as bar, atomic_folder(out) as folder:
+    with progress_bar() as bar, outputs.replacing(last=MARKER) as folder:
         write(
             _named(bar.track(examples, len(examples), description="Exporting"), form), folder, place
         )
         (folder / MARKER).write_text(f"visplan {__version__}: {format_name}, {place.split}\n")
+    listed = {out / name for name in outputs.listed("*")}
+    if format_name == "folders" and (others := sorted({*out.glob("target/[!.]*")} - listed)):
+        warn(f"Trainers will also read {len(others)} files of your own, such as {others[0]}.")
     return len(examples)
 
 
-def _check_free(out: Path, overwrite: bool) -> None:
+def _take_folder(outputs: OutputFolder, source: Path, overwrite: bool) -> None:
+    out = outputs.path
     if not next(folder for folder in (out, *out.parents) if folder.exists()).is_dir():
         raise UserError(f"A file is in the way of the folder {out}. Choose another --out.")
-    if out.exists() and any(out.iterdir()):
-        if not (out / MARKER).is_file():
+    marker = read_text(out / MARKER) if (out / MARKER).is_file() else ""
+    earlier = re.fullmatch(r"visplan \S+: (\w+), (\w+)\n", marker)
+    if not (earlier or outputs.has_written(MARKER)):
+        if out.exists() and not all(is_bookkeeping(path.name) for path in out.iterdir()):
             raise UserError(f"{out} holds other files. Choose another --out.")
-        if not overwrite:
-            raise UserError(f"{out} holds an export. Replace it with --overwrite.")
+        return
+    if earlier and not overwrite:
+        raise UserError(f"{out} holds an export. Replace it with --overwrite.")
+    if earlier and not outputs.has_written(MARKER):
+        outputs.adopt(MARKER, *map(glob.escape, _unlisted_export(out, earlier[1], earlier[2])))
+    if source.exists() and any((out / name).is_relative_to(source) for name in outputs.listed("*")):
+        raise UserError(f"The export would replace its own source, {source}. Choose another --out.")
+
+
+def _unlisted_export(out: Path, format_name: str, split: str) -> list[str]:
+    """The files of an earlier release's export, which has no list of them."""
+    if format_name == "verl":
+        return [f"{split}.parquet", "reward.py"]
+    if format_name == "messages":
+        lines = read_json_lines(out / f"{split}.jsonl")
+        pictures = [f"images/{Path(path).name}" for row in lines for path in row.get("images", ())]
+        return [
+            f"{split}.jsonl",
+            "llamafactory/data.json",
+            "llamafactory/dataset_info.json",
+            *pictures,
+        ]
+    if format_name == "diffsynth" and (out / "metadata.csv").is_file():
+        listed = read_text(out / "metadata.csv")
+        return ["metadata.csv", *re.findall(r'"((?:control|target)/[\w.-]+\.png)"', listed)]
+    # This layout has no list, and invites pairs of the user's own. Ours are named after their ids.
+    stems = [path.stem for path in out.glob("control/*.png") if _HASH.search(path.stem)]
+    forms = ("control/{}.png", "target/{}.png", "target/{}.txt")
+    return [form.format(stem) for stem in stems for form in forms]
 
 
 def _open(source: str, split: Split | None, layout: PairLayout) -> PuzzleSet:

@@ -1,7 +1,9 @@
 """Writing a dataset folder: one subfolder of parquet files a split, and a card."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -9,25 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from visplan import __version__
 from visplan.common.console import notice, progress_bar, warn
 from visplan.common.errors import UserError, check_format
-from visplan.common.files import (
-    atomic_folder,
-    claimed,
-    read_json,
-    read_text,
-    write_json,
-    write_text,
-)
+from visplan.common.files import claimed, read_json, write_json
+from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import Mapper, batched, process_mapper
 from visplan.common.seeds import digest
 from visplan.common.settings import differences
+from visplan.data import card
 from visplan.data.generated import distinct_puzzles, shortfall
 from visplan.data.parquet import FORMAT, arrow_schema, to_row
-from visplan.puzzles.registry import all_tasks, puzzle_settings
+from visplan.puzzles.registry import puzzle_settings
 from visplan.puzzles.settings import SPLITS, PuzzleSettings, Split, check_split
 
 if TYPE_CHECKING:
@@ -36,18 +32,6 @@ if TYPE_CHECKING:
 _ROWS_IN_A_GROUP = 32  # small, because a shuffled reader loads a whole group for each row
 _GROUPS_IN_A_FILE = 256
 DESCRIPTION = "split.json"
-
-_SIGNATURE = "<!-- `visplan generate` rewrites this card whenever it adds a split. -->"
-_BODY = """\
-# Visual puzzles from visplan
-
-Each row is a puzzle (`image`, `prompt`), its answer (`target_image`, `target_text`,
-`reasoning`, each null where there is no such form) and what its verifier needs (`puzzle`).
-Show a model `image` and `prompt` only. `key` is the same for a puzzle's rotations and mirror
-images, and no key is in two splits, whatever the seeds.
-
-Load it with `datasets.load_dataset`, or pass it as `--data` to `visplan eval` or `visplan score`.
-"""
 
 
 def generate_dataset(
@@ -70,7 +54,7 @@ def generate_dataset(
     parsed = puzzle_settings({"task": task, "count": count, **given})
     if out is not None:
         write_split(parsed, split, folder := Path(out).expanduser(), workers, overwrite)
-        files = sorted(map(str, (folder / split).glob("*.parquet")))
+        files = sorted(map(str, folder.glob(_parquet_pattern(split))))
         return Dataset.from_parquet(files, split=split)
     with process_mapper(workers) as mapper:
         rows = list(_rows(parsed, split, mapper, Counter()))
@@ -82,15 +66,14 @@ def write_split(
     settings: PuzzleSettings, split: Split, out: Path, workers: int = 1, overwrite: bool = False
 ) -> int:
     """Adds a split to the folder and returns its number of rows, which no `workers` changes."""
-    _refuse_foreign_folder(out)
-    wanted = settings.model_dump(mode="json")
+    wanted, outputs = settings.model_dump(mode="json"), OutputFolder(out)
     if inputs := settings.inputs():
         wanted["source_files"] = inputs
     with claimed(out):
-        _check_same_files(out, wanted, split, overwrite)
-        if (out / split).exists() and not overwrite:
-            stored = read_json(out / split / DESCRIPTION)
-            check_format(stored.get("format"), FORMAT, str(out / split))
+        before = _take_folder(outputs)
+        _check_same_files(out, before, wanted, split, overwrite)
+        if split in before and not overwrite:
+            stored = before[split]
             if changes := differences(_defaults(settings) | stored["settings"], wanted):
                 raise UserError(
                     f"{out} already has a {split} split with other settings ({'; '.join(changes)})."
@@ -100,29 +83,65 @@ def write_split(
             counts = stored["rows"]
         else:
             counts = Counter()
-            with atomic_folder(out / split) as folder, process_mapper(workers) as mapper:
+            outputs.check_free(f"{split}/{DESCRIPTION}", _parquet_pattern(split))
+            with (
+                outputs.replacing(split, last=DESCRIPTION) as folder,
+                process_mapper(workers) as mapper,
+            ):
                 # `datasets` caches by file name, so other settings must give other names.
                 stamp = digest(str(wanted), FORMAT)[:8]
                 _write_files(_rows(settings, split, mapper, counts), folder, f"{split}-{stamp}")
                 description = {"format": FORMAT, "visplan": __version__, "settings": wanted}
                 write_json(folder / DESCRIPTION, {**description, "rows": counts})
-        write_card(out)
+        card.update_card(out / card.CARD, before, _stored_splits(out))
+    for path in set(out.glob(f"{split}/[!.]*.parquet")) - set(out.glob(_parquet_pattern(split))):
+        warn(f"visplan did not write {path}, but reads it as a part of the {split} split.")
     return sum(counts.values())
 
 
-def _refuse_foreign_folder(out: Path) -> None:
-    for path in out.glob("[!.]*"):
-        is_split = path.name in SPLITS and (path / DESCRIPTION).is_file()
-        if (path.name in SPLITS and not is_split) or (
-            path.name == "README.md" and not is_our_card(path)
-        ):
-            raise UserError(f"{path} was not written by visplan. Choose another --out.")
+def _parquet_pattern(split: str) -> str:
+    return f"{split}/{split}-{'[0-9a-f]' * 8}-{'[0-9]' * 5}.parquet"
 
 
-def _check_same_files(out: Path, wanted: dict[str, Any], split: Split, overwrite: bool) -> None:
+def _stored_splits(out: Path) -> card.Splits:
+    """Each whole split's description, with its `files`."""
+    found = {}
+    for split in SPLITS:
+        with suppress(UserError):
+            if {"visplan", "settings", "rows"} <= set(
+                stored := read_json(out / split / DESCRIPTION)
+            ):
+                names = sorted(f"{split}/{path.name}" for path in out.glob(_parquet_pattern(split)))
+                found[split] = stored | {"files": names}
+    for split, stored in found.items():
+        check_format(stored.get("format"), FORMAT, str(out / split))
+    return found
+
+
+def _take_folder(outputs: OutputFolder) -> card.Splits:
+    out, stored = outputs.path, _stored_splits(outputs.path)
+    # The user's own splits would be read together with ours.
+    foreign = [
+        out / split
+        for split in SPLITS
+        if split not in stored and not outputs.has_written(f"{split}/{DESCRIPTION}")
+    ]
+    if (readme := out / card.CARD).is_symlink() or not card.is_our_card(readme):
+        foreign.append(readme)
+    for path in filter(os.path.lexists, foreign):
+        raise UserError(f"{path} was not written by visplan. Choose another --out.")
+    for split in stored:
+        if not outputs.has_written(f"{split}/{DESCRIPTION}"):  # an earlier release's
+            outputs.adopt(f"{split}/{DESCRIPTION}", _parquet_pattern(split))
+    return stored
+
+
+def _check_same_files(
+    out: Path, splits: card.Splits, wanted: dict[str, Any], split: Split, overwrite: bool
+) -> None:
     """Adding or removing a picture can move others to another split."""
-    for other in (name for name in SPLITS if name != split and (out / name).exists()):
-        stored = read_json(out / other / DESCRIPTION)["settings"]
+    for other in (name for name in splits if name != split):
+        stored = splits[other]["settings"]
         same_source = stored.get("source") == wanted.get("source")
         if same_source and stored.get("source_files") != wanted.get("source_files"):
             problem = (
@@ -171,37 +190,3 @@ def _defaults(settings: PuzzleSettings) -> dict[str, Any]:
     """A folder does not mention the settings that were added after it was written."""
     changed = set(settings.model_dump(exclude_defaults=True))
     return settings.model_dump(mode="json", exclude=changed)
-
-
-def is_our_card(path: Path) -> bool:
-    return _SIGNATURE in read_text(path)
-
-
-def write_card(folder: Path) -> None:
-    """Its header also tells `datasets.load_dataset` where each split is."""
-    from huggingface_hub import DatasetCardData
-
-    known = all_tasks()
-    splits = {s: read_json(folder / s / DESCRIPTION) for s in SPLITS if (folder / s).is_dir()}
-    files = [
-        {"split": s, "path": sorted(f"{s}/{file.name}" for file in (folder / s).glob("*.parquet"))}
-        for s in splits
-    ]
-    tasks = sorted({description["settings"]["task"] for description in splits.values()})
-    header = DatasetCardData(
-        task_categories=["image-to-image", "image-text-to-text"],
-        tags=["visplan", "synthetic", *tasks],
-        configs=[{"config_name": "default", "data_files": files}],
-    )
-    parts = [f"---\n{header.to_yaml()}\n---\n{_SIGNATURE}\n", _BODY]
-    parts += [f"`{name}`: {known[name].description}\n" for name in tasks if name in known]
-    for split, description in splits.items():
-        settings = {k: v for k, v in description["settings"].items() if v is not None}
-        listed = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
-        counts = "".join(f"| {name} | {rows} |\n" for name, rows in description["rows"].items())
-        parts += [
-            f"## {split}\n\n{sum(description['rows'].values())} rows, made by visplan "
-            f"{description['visplan']} with these settings:\n\n```yaml\n{listed}```\n",
-            f"| Puzzles | Rows |\n|---|---|\n{counts}",
-        ]
-    write_text(folder / "README.md", "\n".join(parts))

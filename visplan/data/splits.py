@@ -9,6 +9,7 @@ from typing import Any
 
 from visplan.common.console import warn
 from visplan.common.errors import UserError, suggestion
+from visplan.common.yaml_text import card_header
 from visplan.puzzles.settings import Split
 
 SPLIT_WORDS: dict[str, Split] = {
@@ -81,15 +82,13 @@ def files_of_config(
 
 def _configs_in(card: Path) -> dict[str, list[tuple[str, str]]]:
     """For each config, its splits' names with their patterns of files."""
-    from huggingface_hub import metadata_load
-    from yaml import YAMLError
 
     def listed(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]
 
     configs = defaultdict(list)
     try:
-        for config in ((card.is_file() and metadata_load(card)) or {}).get("configs", ()):
+        for config in card_header(card).get("configs", ()):
             for entry in listed(config.get("data_files", "*")):
                 split, paths = (
                     ("", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
@@ -97,6 +96,6 @@ def _configs_in(card: Path) -> dict[str, list[tuple[str, str]]]:
                 for path in listed(paths):
                     pattern = Path(config.get("data_dir", ""), path).as_posix()
                     configs[str(config["config_name"])].append((str(split), pattern))
-    except (YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"The `configs` in the header of {card} are damaged: {error}.") from error
     return configs

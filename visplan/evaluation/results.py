@@ -1,10 +1,12 @@
 """A folder of results: reading it, writing it, resuming it safely, and scoring it again."""
 
+import glob
 import html
 import json
 import os
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import count
@@ -15,9 +17,10 @@ from visplan import __version__
 from visplan.common import files
 from visplan.common.console import notice, progress_bar, warn
 from visplan.common.errors import UserError, check_format
+from visplan.common.outputs import OutputFolder
 from visplan.common.settings import differences
 from visplan.data.sets import PuzzleSet
-from visplan.evaluation.records import DRAWINGS, Record, only, rejudged
+from visplan.evaluation.records import DRAWINGS, Record, file_fields, only, rejudged
 from visplan.evaluation.selection import SelectedSet
 from visplan.evaluation.summary import CELL, Scores, above_chance, grouped, summarise
 from visplan.models.metadata import as_trained
@@ -30,7 +33,12 @@ FORMAT = 1
 MANIFEST, RECORDS, SUMMARY, REPORT = "manifest.json", "records.jsonl", "summary.json", "report.html"
 REPLIES = "replies"
 WRITTEN = "written.json"  # some written answers with their puzzles, for reports that lack the data
+REPLY_FILES = [f"{REPLIES}/{'[0-9a-f]' * 16}.{ending}" for ending in ("json", "png")]
 START_AGAIN = "Choose another --out, or replace those results with --overwrite."
+
+_REWRITTEN = (SUMMARY, REPORT, WRITTEN, RECORDS)
+_DRAWING = re.compile(r"([\w-]+)\.(\d+)(?:\.step-\d+)?\.png")
+_MANIFEST_KEYS = "visplan model answers data rendering verifier sampler runtime strategies seed k"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -227,6 +235,42 @@ def open_results(
         notice(f"The verifier has changed ({outdated}), so `visplan rescore` runs first.")
         records = rescore(results, puzzles).records
     return [record for record in records if record["failure"] != "error"]
+
+
+def recognised(folder: Path) -> OutputFolder:
+    """With its files listed, even if an earlier release wrote them."""
+    outputs = OutputFolder(folder)
+    outputs.recognise(MANIFEST, _MANIFEST_KEYS.split(), _unlisted_files(folder, None))
+    return outputs
+
+
+def _unlisted_files(folder: Path, puzzles: PuzzleSet | None) -> Iterator[str]:
+    """The patterns of what an earlier release wrote here, without listing it."""
+    stored = _read_manifest(folder)
+    yield from _REWRITTEN
+    yield from (f"earlier/verdicts-[0-9]*/{name}" for name in (MANIFEST, RECORDS, SUMMARY, REPORT))
+    if "answers" in stored:
+        return
+    yield from REPLY_FILES
+    records = files.read_json_lines(folder / RECORDS)
+    for record in (record for record in records if "file" in record):
+        digest = record.get("file_digest")  # the first release stored none
+        if digest is None or digest == file_fields(record["file"], folder)["file_digest"]:
+            yield from map(glob.escape, [record["file"], *record.get("steps", ())])
+    # A kill leaves the drawings of one batch without their records.
+    done = {(record["id"], record["attempt"]) for record in records}
+    for name, attempt in _drawings_of(folder, puzzles).items() if puzzles else ():
+        yield from [name] * (attempt[1] < stored["k"] and attempt not in done)
+
+
+def _drawings_of(folder: Path, puzzles: PuzzleSet) -> dict[str, tuple[str, int]]:
+    """The files that are named as attempts at these puzzles, with their ids and numbers."""
+    names = (_DRAWING.fullmatch(path.name) for path in folder.glob(f"{DRAWINGS}/*.png"))
+    return {
+        f"{DRAWINGS}/{name[0]}": (name[1], int(name[2]))
+        for name in names
+        if name and name[1] in puzzles.index_of
+    }
 
 
 def begin_writing(folder: Path, manifest: dict[str, Any], kept: list[Record]) -> None:

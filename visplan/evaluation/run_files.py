@@ -9,6 +9,8 @@ from visplan.common.errors import UserError
 from visplan.common.files import config_value
 from visplan.common.seeds import digest
 
+CHECKPOINT_FILES = ("weights.safetensors", "state.pt", "progress.json")
+
 _CHECKPOINT = re.compile(r"(?:step|best|checkpoint)-(\d+)")
 # These change where a run is kept, how it is logged or tested, and not what it learns.
 _NOT_LEARNT = ("seed", "out", "eval", "tracking")
@@ -35,16 +37,24 @@ def find_checkpoint(model: object) -> Path | None:
     return saved[int(named[1])]
 
 
+def saved_checkpoints(folder: Path) -> list[Path]:
+    """By name. A pruned checkpoint's folder stays if the user has files in it, and is none."""
+
+    def is_saved(path: Path) -> bool:
+        # TRL writes its file last.
+        names = ["trainer_state.json"] if path.name.startswith("checkpoint") else CHECKPOINT_FILES
+        return any((path / name).is_file() for name in names)
+
+    return sorted(p for p in folder.glob("*") if _CHECKPOINT.fullmatch(p.name) and is_saved(p))
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
 def checkpoints_of(run: Path) -> dict[int, Path]:
     """By step, in order. Where the best weights have a full checkpoint, that stands for both."""
-    folders = sorted(path for path in run.glob("checkpoints/*") if path.is_dir())
-    found = {
-        int(named[1]): folder
-        for folder in folders
-        if (named := _CHECKPOINT.fullmatch(folder.name))
-        # TRL writes this file last.
-        and (not folder.name.startswith("checkpoint") or (folder / "trainer_state.json").exists())
-    }
+    found = {step_of(folder): folder for folder in saved_checkpoints(run / "checkpoints")}
     if not found:
         raise UserError(f"{run} holds no checkpoints. Give the folder of a run that has trained.")
     return dict(sorted(found.items()))

@@ -1,5 +1,6 @@
 """A study's results: a tidy table, the means over seeds, and plots."""
 
+import glob
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 from visplan.common import files
 from visplan.common.console import warn
+from visplan.common.outputs import OutputFolder
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import CELL, summarise
@@ -20,22 +22,33 @@ from visplan.reports.tables import Row, Table
 from visplan.studies.study import TEST_FIELDS, Plot, Study, Trial, matches
 
 
+def result_files(study: Study) -> list[str]:
+    """The patterns of all that `write_results` writes."""
+    plots = map(glob.escape, study.plots or _default_plots(study))
+    return [
+        "results.csv",
+        *(f"tables/{name}.{end}" for name in ("results", "seeds") for end in ("csv", "md", "tex")),
+        *(f"plots/{name}.{end}" for name in plots for end in ("png", "pdf")),
+    ]
+
+
 def write_results(study: Study, finished: Sequence[Trial]) -> None:
     done = [(trial, Results.read(trial.run.eval)) for trial in finished]
     table = Table.of(row for trial, results in done for row in _rows(trial, results))
-    files.write_text(study.out / "results.csv", table.csv())
-    with files.atomic_folder(study.out / "tables") as folder:
-        Table(table.headings, table.rows, digits=3).save(folder / "results")
-        Table.of(_seed_rows(done)).save(folder / "seeds")
     mixed = list(text.mixed_verifiers({trial.name: results for trial, results in done}))
-    with files.atomic_folder(study.out / "plots") as folder:
+    with OutputFolder(study.out).replacing(stale=["tables", "plots"]) as folder:
+        files.write_text(folder / "results.csv", table.csv())
+        for name in ("tables", "plots"):
+            (folder / name).mkdir()
+        Table(table.headings, table.rows, digits=3).save(folder / "tables/results")
+        Table.of(_seed_rows(done)).save(folder / "tables/seeds")
         for name, plot in (study.plots or _default_plots(study)).items():
             draw, by = figures.lines if plot.kind == "lines" else figures.heat, plot.by or ""
             labels = plot.x.replace("_", " "), by.replace("_", " "), f"PASS@{plot.k}"
             if figure := draw(points_of(plot, done), *labels):
                 if mixed:
                     figure.suptitle("These trials were scored by different verifiers", color="red")
-                figures.save(figure, folder / name)
+                figures.save(figure, folder / "plots" / name)
             else:
                 warn(f"The plot '{name}' has no finished trial with {plot.k} attempts a puzzle.")
     for warning in mixed:

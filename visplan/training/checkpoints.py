@@ -1,10 +1,11 @@
 """Checkpoints that appear whole or not at all, and the best weights beside them."""
 
+import os
 import pickle
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ from safetensors.torch import load_file, save_file
 
 from visplan.common.console import warn
 from visplan.common.errors import UserError, check_format
-from visplan.common.files import atomic_folder, read_json, write_json
+from visplan.common.files import read_json, write_json
+from visplan.common.outputs import OutputFolder
+from visplan.evaluation.run_files import CHECKPOINT_FILES, saved_checkpoints, step_of
 
 FORMAT = 1
 
 Weights = dict[str, torch.Tensor]
 
-_WEIGHTS, _STATE, _PROGRESS = "weights.safetensors", "state.pt", "progress.json"
+_WEIGHTS, _STATE, _PROGRESS = CHECKPOINT_FILES
 _DAMAGE = (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError, UserError)
 
 
@@ -42,29 +45,36 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._outputs = folder, OutputFolder(folder.parent)
 
-    def _steps(self) -> list[Path]:
-        return sorted(self._folder.glob("step-*"))
+    def _saved(self, kind: str) -> list[Path]:
+        found = (path for path in saved_checkpoints(self._folder) if path.name.startswith(kind))
+        return sorted(found, key=step_of)
+
+    def _name(self, folder: Path) -> str:
+        return f"{self._folder.name}/{folder.name}"
+
+    def _is_ours(self, folder: Path) -> bool:
+        """A checkpoint that the user has copied or linked here can be resumed, but stays."""
+        return not folder.is_symlink() and bool(self._outputs.listed(self._name(folder)))
 
     def _best(self, step: int) -> Path:
         return self._folder / f"best-{step:08}"
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        with _written(self._folder / f"step-{checkpoint.progress.step:08}") as folder:
+        with self._written(self._folder / f"step-{checkpoint.progress.step:08}") as folder:
             save_file(checkpoint.weights, folder / _WEIGHTS)
             torch.save(checkpoint.state, folder / _STATE)
             write_json(folder / _PROGRESS, {"format": FORMAT, **asdict(checkpoint.progress)})
-        for old in self._steps()[:-keep]:
-            shutil.rmtree(old)
+        ours = list(filter(self._is_ours, self._saved("step")))
+        self._outputs.remove(*map(self._name, ours[:-keep]))
         with suppress(UserError):  # beside a damaged checkpoint, no best weights are deleted
-            needed = {read_json(folder / _PROGRESS).get("best_step") for folder in self._steps()}
-            kept = {self._best(step) for step in needed if step}
-            for folder in set(self._folder.glob("best-*")) - kept:
-                shutil.rmtree(folder)
+            needed = {read_json(path / _PROGRESS).get("best_step") for path in self._saved("step")}
+            unneeded = (path for path in self._saved("best") if step_of(path) not in needed)
+            self._outputs.remove(*map(self._name, filter(self._is_ours, unneeded)))
 
     def save_best(self, step: int, weights: Weights) -> None:
-        with _written(self._best(step)) as folder:
+        with self._written(self._best(step)) as folder:
             save_file(weights, folder / _WEIGHTS)
 
     def load_best(self, step: int) -> Weights:
@@ -72,13 +82,16 @@ class Checkpoints:
 
     def latest(self) -> Checkpoint | None:
         """The newest one that reads. Damaged ones are renamed, so that they cannot outlive it."""
-        for folder in reversed(self._steps()):
+        for folder in reversed(self._saved("step")):
             if (checkpoint := self._load(folder)) is not None:
                 return checkpoint
-            damaged = folder.with_name(f"damaged-{folder.name}")
-            shutil.rmtree(damaged, ignore_errors=True)
-            folder.rename(damaged)
-            warn(f"{folder} is damaged, so the run goes back to before it. It is now {damaged}.")
+            problem = f"{folder} is damaged, so the run goes back to before it."
+            if self._is_ours(folder):
+                names = (f"damaged-{folder.name}" + f"-{n}" * (n > 1) for n in count(1))
+                damaged = next(p for p in map(folder.with_name, names) if not os.path.lexists(p))
+                self._outputs.move(self._name(folder), damaged)
+                problem += f" It is now {damaged}."
+            warn(problem)
         return None
 
     def _load(self, folder: Path) -> Checkpoint | None:
@@ -96,15 +109,14 @@ class Checkpoints:
         except _DAMAGE:
             return None
 
-
-@contextmanager
-def _written(path: Path) -> Iterator[Path]:
-    """torch and safetensors each report a full disk in their own way."""
-    try:
-        with atomic_folder(path) as folder:
-            yield folder
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise UserError(
-            f"Cannot write {path}: {str(error).splitlines()[0]}. If the disk is full, free some "
-            "space: the same command then goes on from the last checkpoint."
-        ) from error
+    @contextmanager
+    def _written(self, path: Path) -> Iterator[Path]:
+        """torch and safetensors each report a full disk in their own way."""
+        try:
+            with self._outputs.replacing(self._name(path), last=_PROGRESS) as folder:
+                yield folder
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise UserError(
+                f"Cannot write {path}: {str(error).splitlines()[0]}. If the disk is full, free "
+                "some space: the same command then goes on from the last checkpoint."
+            ) from error

@@ -1,14 +1,19 @@
 """A finished run or a checkpoint as a folder that stands alone, with a model card."""
 
+import os
 import shutil
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from visplan.common import files
+from visplan.common.console import notice
 from visplan.common.errors import UserError
 from visplan.common.hub import is_hub_id
+from visplan.common.outputs import OutputFolder, is_bookkeeping
+from visplan.common.yaml_text import card_header
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.evaluation.results import SUMMARY, Results
 from visplan.evaluation.run_files import find_checkpoint
@@ -20,7 +25,7 @@ from visplan.reports import text
 from visplan.reports.tables import Table
 from visplan.training.checkpoint_model import CheckpointSource
 from visplan.training.config import to_yaml
-from visplan.training.run_folder import RunFolder
+from visplan.training.run_folder import RunFolder, model_files
 
 CARD = "README.md"
 _TEMPLATE = Path(__file__).with_name("templates") / "model_card.md"
@@ -29,16 +34,17 @@ _TEMPLATE = Path(__file__).with_name("templates") / "model_card.md"
 def export_model(run: Path, out: Path, name: str, merge: bool, overwrite: bool) -> None:
     """`name` is what the card's snippet loads."""
     if checkpoint := find_checkpoint(run):
-        _check_destination(checkpoint, out.resolve(), overwrite)
-        _export_checkpoint(CheckpointSource(checkpoint), out, name, merge)
+        saved = CheckpointSource(checkpoint)
+        _take_folder(out.resolve(), checkpoint, saved.base, overwrite)
+        _export_checkpoint(saved, out, name, merge)
         return
     if not run.is_dir():
         raise UserError(f"There is no run folder {run}.")
     source = ModelSource(run)
     if not (source.folder / METADATA_FILE).is_file():
         raise UserError(f"{run} holds no model that visplan trained, and no generated dataset.")
-    _check_destination(source.folder, out.resolve(), overwrite)
-    with files.atomic_folder(out) as folder:
+    _take_folder(out.resolve(), source.folder, source.base, overwrite)
+    with OutputFolder(out.resolve()).replacing(last=METADATA_FILE) as folder:
         (_write_merged if merge and source.base else _copy)(source, folder)
         files.write_text(folder / CARD, model_card(source.folder, ModelMetadata.read(folder), name))
 
@@ -49,7 +55,7 @@ def _export_checkpoint(checkpoint: CheckpointSource, out: Path, name: str, merge
         loaded.model.merge_adapter()
     base = None if merge else loaded.metadata.base
     quantize = loaded.metadata.quantize if base else None
-    with files.atomic_folder(out) as folder:
+    with OutputFolder(out.resolve()).replacing(last=METADATA_FILE) as folder:
         save_model(loaded.model, folder, adapter=bool(base))
         metadata = loaded.metadata.model_copy(update={"base": base, "quantize": quantize})
         metadata.write(folder)
@@ -60,14 +66,28 @@ def _export_checkpoint(checkpoint: CheckpointSource, out: Path, name: str, merge
         files.write_text(folder / CARD, card)
 
 
-def _check_destination(source: Path, out: Path, overwrite: bool) -> None:
-    if source.is_relative_to(out) or out.is_relative_to(source):
+def _take_folder(out: Path, model: Path, base: ModelSource | None, overwrite: bool) -> None:
+    if model.is_relative_to(out) or out.is_relative_to(model):
         raise UserError(f"{out} overlaps the model itself. Choose another --out.")
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        if not ((out / METADATA_FILE).exists() and (out / CARD).exists()):
-            raise UserError(f"{out} is not empty, and is no earlier export. Choose another --out.")
-        if not overwrite:
-            raise UserError(f"{out} holds an earlier export. Replace it with --overwrite.")
+    outputs, card = OutputFolder(out), out / CARD
+    if not out.exists() or (out.is_dir() and all(is_bookkeeping(p.name) for p in out.iterdir())):
+        return
+    is_whole, is_listed = (out / METADATA_FILE).is_file(), outputs.has_written(METADATA_FILE)
+    if not (is_listed or (is_whole and card_header(card).get("library_name") == "visplan")):
+        raise UserError(f"{out} is not empty, and is no earlier export. Choose another --out.")
+    if is_whole and not overwrite:
+        raise UserError(f"{out} holds an earlier export. Replace it with --overwrite.")
+    while base and Path(base.name).is_absolute():
+        if base.folder.is_relative_to(out):
+            raise UserError(f"{out} holds the base that this model needs. Choose another --out.")
+        base = base.base
+    if not is_listed:
+        # Nothing shows whether the user has edited an earlier release's card.
+        copy = next(p for n in count(1) if not os.path.lexists(p := out / f"README.{n}.md"))
+        files.write_bytes(copy, card.read_bytes())
+        notice(f"The earlier card is kept as {copy}.")
+        outputs.adopt(CARD, *model_files(out, ""))
+    outputs.check_free(CARD, METADATA_FILE)
 
 
 def _write_merged(source: ModelSource, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """A whole run: start or resume it, train, save the model, and evaluate what was saved."""
 
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -21,6 +20,7 @@ from visplan.evaluation.results import SUMMARY, Results
 from visplan.evaluation.runner import evaluate
 from visplan.models.devices import DevicePlacement, device_name
 from visplan.models.loading import LoadedModel, ModelSource, save_model
+from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import ModelMetadata
 from visplan.puzzles.registry import NO_VERIFIER
 from visplan.reports.page import present
@@ -96,7 +96,7 @@ class Run:
         if self.source and self.stored and not lora:
             return self.source.pinned_as(self.stored.model.base)
         if (lora or not self.source) and not self.stored and self.is_main:
-            with files.atomic_folder(self.folder.base) as saved:
+            with self.folder.outputs.replacing(self.folder.base.name) as saved:
                 if lora and self.source:
                     from visplan.models.lora_import import import_lora
 
@@ -133,7 +133,7 @@ class Run:
             folder.check_resumable(stored, config, inputs)
         elif self.is_main:
             # The settings may have changed since, and with them the encodings.
-            shutil.rmtree(folder.cache, ignore_errors=True)
+            folder.clear_cache()
 
         model = model_setup.make_trainable(base.model, config)
         finished_at = distributed.broadcast(folder.finished_at()) or 0
@@ -160,7 +160,7 @@ class Run:
             if self.is_main:
                 self._save_final(base, output)
         if self.is_main:
-            shutil.rmtree(folder.cache, ignore_errors=True)
+            folder.clear_cache()
         return str(folder.final)
 
     def _record_start(self, trainer: Trainer, inputs: dict[str, str], finished_at: int) -> None:
@@ -201,7 +201,7 @@ class Run:
             weights_step=output.weights_step,
             last_step=output.last_step,
         )
-        with files.atomic_folder(final) as written:
+        with self.folder.outputs.replacing(final.name, last=METADATA_FILE) as written:
             save_model(base.model, written, adapter=bool(config.lora))
             (output.training_keys | base.training_keys).write(written)
             metadata.write(written)

@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from visplan.common import files
+from visplan.common.outputs import OutputFolder
 from visplan.common.pictures import png_bytes, resized
 from visplan.training.config import RunConfig
 from visplan.training.logger import MetricsLogger, Row
@@ -25,7 +26,7 @@ def log_samples(
     config: RunConfig,
     logger: MetricsLogger,
 ) -> None:
-    with files.atomic_folder(folder) as written:
+    with OutputFolder(config.out).replacing(folder.relative_to(config.out).as_posix()) as written:
         for row, panels, _ in samples:
             (written / row["file"]).write_bytes(png_bytes(_side_by_side(panels)))
         files.write_json_lines(written / "samples.jsonl", [row for row, *_ in samples])
