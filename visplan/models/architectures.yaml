@@ -1,6 +1,7 @@
 # The sizes at which each large editor is built with random weights: `tiny` for tests and debug
-# runs, and the published ones for dry runs and benchmarks. Each part lists the arguments of its
-# class in diffusers or transformers. Token ids and the tiny vocabulary are those of byte_tokenizer.
+# runs, `small` to learn puzzles on a CPU, and the published ones for dry runs and benchmarks. Each
+# part lists the arguments of its class in diffusers or transformers.
+# Token ids and the tiny vocabulary are those of byte_tokenizer.
 
 qwen-image-edit:
   tiny:
@@ -77,6 +78,15 @@ flux2-klein:
           norm_num_groups: 2}
     # The pipeline joins the outputs of layers 9, 18 and 27.
     text: {vocab_size: 320, hidden_size: 8, intermediate_size: 8, num_hidden_layers: 27,
+           num_attention_heads: 1, num_key_value_heads: 1, head_dim: 8}
+  small:
+    transformer: {guidance_embeds: false, num_layers: 1, num_single_layers: 6, in_channels: 32,
+                  num_attention_heads: 4, attention_head_dim: 32, axes_dims_rope: [4, 12, 12, 4],
+                  rope_theta: 20, mlp_ratio: 2, timestep_guidance_channels: 64,
+                  joint_attention_dim: 24}
+    vae: {block_out_channels: [8, 16, 32, 32], layers_per_block: 1, latent_channels: 8,
+          norm_num_groups: 1, mid_block_add_attention: false}
+    text: {vocab_size: 640, hidden_size: 8, intermediate_size: 8, num_hidden_layers: 27,
            num_attention_heads: 1, num_key_value_heads: 1, head_dim: 8}
   4b:
     transformer: {guidance_embeds: false, num_layers: 5, num_single_layers: 20,

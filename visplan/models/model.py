@@ -55,6 +55,18 @@ class MemoryFootprint(NamedTuple):
     passing_parameters: int = 0  # of encoders that are on the device only while they encode
 
 
+class Encoders(NamedTuple):
+    """The frozen parts that `model.fit` trains, for a model with random weights."""
+
+    vae: nn.Module
+    encode: Callable[[Tensor], Tensor]  # pictures from −1 to 1, to one run of (token, channel)
+    decode: Callable[[Tensor, Sequence[int]], Tensor]  # and back, given their height and width
+    tokenizer: Any
+    vocabulary_size: int  # of the embeddings that the tokenizer's ids must fit
+    words: Sequence[str] = ()  # to learn besides the prompts
+    codebook: Tensor | None = None  # of a VQ-VAE
+
+
 class Model(nn.Module, ABC):
     """Calling it gives the summed loss, so that accelerate can wrap it whole."""
 
@@ -107,6 +119,9 @@ class Model(nn.Module, ABC):
         model = cls(architecture)
         model._architecture = architecture
         return model
+
+    def encoders(self) -> Encoders | None:
+        return None
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:

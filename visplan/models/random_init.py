@@ -1,12 +1,13 @@
 """Parts for building the real architectures with random weights, and with no download."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import yaml
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
 from visplan.common.files import read_text
@@ -51,3 +52,16 @@ def byte_tokenizer(
         inner.post_processor = processors.TemplateProcessing(template, special_tokens=ends)
     named = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
     return PreTrainedTokenizerFast(tokenizer_object=inner, **named | options)
+
+
+def learn_merges(tokenizer: Any, texts: Sequence[str], vocabulary_size: int) -> None:
+    """Adds byte-pair merges, so that these texts take few tokens. Every id stays as it is."""
+    backend, vocabulary = tokenizer.backend_tokenizer, tokenizer.get_vocab()
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = backend.pre_tokenizer
+    learner.train_from_iterator(texts, trainers.BpeTrainer(show_progress=False))
+    learnt = json.loads(learner.to_str())["model"]["merges"]
+    merges = [(left, right) for left, right in learnt[: vocabulary_size - len(vocabulary)]]
+    for left, right in merges:
+        vocabulary.setdefault(left + right, len(vocabulary))
+    backend.model = models.BPE(vocabulary, merges)

@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import torch
@@ -10,6 +11,7 @@ from accelerate import Accelerator
 from accelerate.utils.memory import clear_device_cache
 from peft.helpers import disable_input_dtype_casting
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from visplan.common.console import notice, warn
 from visplan.common.distributed import DistributedContext
@@ -55,6 +57,10 @@ class Backward:
         is_bare = settings.sharded or self._may_repeat
         self._wrapped = model if is_bare else accelerator.prepare(model)
         self._autocast = accelerator.autocast if is_bare else nullcontext
+        # On a CPU, the backward pass of fused bf16 attention is slower than the plain formula's.
+        is_slow = accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16"
+        is_plain = is_slow and model.form == "drawn"
+        self._attention = partial(sdpa_kernel, SDPBackend.MATH) if is_plain else nullcontext
 
     def compute(self, samples: list[Sample], step_seed: int) -> Tensor:
         """Leaves the gradients on the weights, and returns the global batch's mean loss."""
@@ -79,7 +85,8 @@ class Backward:
             count = max(len(samples), self.most_samples)
             if self.blocks and not (self.plan and self.plan.samples == count):
                 self._make_plan(self.blocks, count, samples, step_seed)
-            return self._accumulate(samples, step_seed, weight)
+            with self._attention():
+                return self._accumulate(samples, step_seed, weight)
         except Exception as error:
             if not (self._may_repeat and self.blocks) or isinstance(error, UserError):
                 raise

@@ -18,7 +18,7 @@ from visplan.common.files import read_text
 from visplan.common.settings import Settings, assignment
 from visplan.evaluation.runner import EvalSettings
 from visplan.models.settings import LoraSettings, Precision, Quantization, Runtime
-from visplan.training.parts import DataSettings, endless
+from visplan.training.parts import DataSettings, Parts, endless
 
 _MAX_BYTES = 2**20
 # Python values become those that a file could hold: paths and NumPy's numbers become text.
@@ -35,12 +35,21 @@ Section = Annotated[
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
+class FitSettings(Settings):
+    """Of the VAE and the tokenizer of a model with random weights, before it is trained."""
+
+    steps: PositiveInt
+    batch_size: PositiveInt = 8  # pictures
+    data: Parts = ()  # by default, data.train
+
+
 class ModelSettings(Settings):
     base: str | None = None
     family: str | None = None
     architecture: Section
     quantize: Quantization | None = None  # of the frozen base, for QLoRA
     lora: str | None = None  # another trainer's LoRA file, which is merged into `base` first
+    fit: FitSettings | None = Field(None, exclude_if=lambda fit: fit is None)
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -51,6 +60,8 @@ class ModelSettings(Settings):
             )
         if self.lora and not self.base:
             raise ValueError("`lora` is a LoRA file for a pretrained model. Name that as `base`.")
+        if self.fit and self.base:
+            raise ValueError("`fit` is for random weights, and `base` brings its own VAE.")
         return self
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 
 import torch
 
@@ -10,7 +11,7 @@ from visplan.common.errors import UserError
 from visplan.common.seeds import derive_seed
 from visplan.models import devices
 from visplan.models.families import family_named
-from visplan.models.loading import ModelSource
+from visplan.models.loading import ModelSource, save_model
 from visplan.models.metadata import as_trained
 from visplan.models.model import Model
 from visplan.training.config import RunConfig
@@ -35,6 +36,15 @@ def random_model(config: RunConfig) -> Model:
     return family.create(family.architecture_settings.parse(config.model.architecture))
 
 
+def save_random_model(config: RunConfig, folder: Path) -> None:
+    model = random_model(config)
+    if config.model.fit:
+        from visplan.training.fitting import fit_encoders
+
+        fit_encoders(model, config).write(folder)
+    save_model(model, folder)
+
+
 def resolve_config(
     config: RunConfig,
     model: Model,
@@ -53,8 +63,12 @@ def resolve_config(
         # The schedule keeps its first length, so that adding steps changes no earlier one.
         "schedule_steps": train.schedule_steps or (stored and stored.train.schedule_steps) or steps,
     }
-    values["objective"] = model.objective_settings.parse(config.objective).model_dump(mode="json")
+    # A self-conditioned base stays so, and the sampler follows the objective, unless each is set.
+    inherited = model.sampler.model_dump(include={"self_conditioning"})
+    objective = model.objective_settings.parse(inherited | config.objective)
+    values["objective"] = objective.model_dump(mode="json")
     kept = as_trained(stored.sampler, model.sampler_settings.model_fields) if stored else {}
+    kept |= objective.model_dump(include=set(inherited))
     sampler = model.sampler_settings.parse(dict(model.sampler) | kept | config.sampler, "sampler")
     values["sampler"] = sampler.model_dump(mode="json")
     if config.model.family:

@@ -102,7 +102,7 @@ class Run:
 
                     import_lora(lora, self.source, saved)
                 else:
-                    save_model(model_setup.random_model(self.config), saved)
+                    model_setup.save_random_model(self.config, saved)
         self.distributed.wait()
         return self.source if self.source and not lora else ModelSource(self.folder.base)
 

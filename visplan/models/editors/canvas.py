@@ -56,7 +56,7 @@ def packed(latents: Tensor) -> Tensor:
 
 
 def unpacked(tokens: Tensor, grid: Grid) -> Tensor:
-    return rearrange(tokens, "(y x) (c p q) -> 1 c (y p) (x q)", y=grid[0], p=2, q=2)
+    return rearrange(tokens, "(b y x) (c p q) -> b c (y p) (x q)", y=grid[0], x=grid[1], p=2, q=2)
 
 
 def token_weights(source: Tensor, target: Tensor, token_px: int, changed_weight: float) -> Tensor:

@@ -11,6 +11,7 @@ from visplan.models.cache import Encoding
 from visplan.models.model import Model
 
 T = TypeVar("T")
+M = TypeVar("M", bound=torch.nn.Module)
 
 _BATCH_PIXELS, _MOST_PICTURES = 8 * 512**2, 16
 
@@ -20,6 +21,13 @@ def on_device(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def moved(module: M, device: torch.device) -> M:
+    """`to` visits every weight even if none moves, which can take longer than a small encoder."""
+    place = next(module.parameters()).device
+    is_there = place.type == device.type and device.index in (None, place.index)
+    return module if is_there else module.to(device)
 
 
 def stacked(tensors: Iterable[Tensor], device: torch.device) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -26,15 +27,17 @@ from visplan.models.editors.bagel.network import (
     VAE_STRIDE,
     BagelConfig,
     BagelNetwork,
+    from_latents,
+    to_latents,
     vae_decode,
     vae_encode,
 )
 from visplan.models.editors.bagel.sampling import Branches, Sampler, denoise, think
 from visplan.models.editors.canvas import Grid, to_signed, token_weights
-from visplan.models.editors.encoding import encoded_pictures, on_device
+from visplan.models.editors.encoding import encoded_pictures, moved, on_device
 from visplan.models.editors.flow import FlowObjective, Share
 from visplan.models.interface import Reply, Request
-from visplan.models.model import MemoryFootprint, Model, Sample, column
+from visplan.models.model import Encoders, MemoryFootprint, Model, Sample, column
 from visplan.models.prompts import text_ids
 from visplan.models.random_init import sizes_of
 
@@ -59,6 +62,7 @@ class Objective(FlowObjective):
     vit_dropout: Share = 0.3  # of the puzzle's vision features
     changed_weight: NonNegativeFloat = 0.0
     thought_weight: NonNegativeFloat = 0.25  # of a thought's token, beside a picture's 1
+    self_conditioning: bool = False
 
 
 class Sizing(NamedTuple):
@@ -123,7 +127,7 @@ class Preprocessor:
 
 
 class Architecture(Settings):
-    size: Literal["tiny", "14b"] = "tiny"
+    size: Literal["tiny", "small", "14b"] = "tiny"
 
 
 class BagelEditor(Model):
@@ -164,6 +168,13 @@ class BagelEditor(Model):
     def save(self, folder: Path) -> None:
         files.save(self.network, self.vae, self.tokenizer, folder)
 
+    def encoders(self) -> Encoders:
+        def decode(patches: Tensor, size: Sequence[int]) -> Tensor:
+            return from_latents(self.vae, patches, (size[0] // VAE_STRIDE, size[1] // VAE_STRIDE))
+
+        words = self.network.sizes.llm["vocab_size"]
+        return Encoders(self.vae, partial(to_latents, self.vae), decode, self.tokenizer, words)
+
     def is_trained(self, name: str) -> bool:
         if name.startswith("vit_model"):
             return self.objective.vision == "adapted"
@@ -200,7 +211,7 @@ class BagelEditor(Model):
 
     def _latents(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Tensor:
-            return vae_encode(self.vae.to(pixels.device), pixels)  # it moves only if it is needed
+            return vae_encode(moved(self.vae, pixels.device), pixels)  # only once it is needed
 
         return encoded_pictures(self, "latents", pictures, encode)
 
@@ -209,7 +220,7 @@ class BagelEditor(Model):
 
     def _frozen_features(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Any:
-            return self.network.vit_model.vision_model.to(pixels.device)(to_signed(pixels))
+            return moved(self.network.vit_model.vision_model, pixels.device)(to_signed(pixels))
 
         return encoded_pictures(self, "features", pictures, encode)
 
@@ -268,19 +279,30 @@ class BagelEditor(Model):
             tensors, details = sample.tensors, sample.details
             clean, grid = self.latents(tensors["target"]), sizing.grid(tensors["target"])
             noise = self.noise(grid, details["seed"])
-            noisy = network.latents(clean.lerp(noise, details["time"]), grid, details["time"])
+            noisy = clean.lerp(noise, details["time"])
             puzzle = self._puzzle(tensors["source"], tensors["vit"], details["shown"])
             words = self._texts(details["prompt"], details["thought"])
-            rows.append([*self._texts(details["opening"]), *puzzle, *words, noisy])
-            aims.append((noise - clean, grid, details["thought"]))
+            drawn = network.latents(noisy, grid, details["time"])
+            rows.append([*self._texts(details["opening"]), *puzzle, *words, drawn])
+            aims.append((noisy, noise - clean, grid, details))
         hidden, _ = network.decoder(rows, [Context()] * len(rows))
         errors, thinking, labels = [], [], []
-        for states, (velocity, grid, thought) in zip(hidden, aims, strict=True):
-            errors.append((network.velocity(states, grid) - velocity).square())
+        for row, states, (noisy, velocity, grid, details) in zip(rows, hidden, aims, strict=True):
+            predicted, thought = network.velocity(states, grid), details["thought"]
+            errors.append((predicted - velocity).square())
+            if self.objective.self_conditioning:
+                estimate = noisy - details["time"] * predicted.detach()
+                row.insert(-1, network.latents(estimate, grid, 0))
             written = [*thought, network.markers.text_end] if thought else []
             end_marker = len(states) - len(velocity) - 3
             thinking.append(states[end_marker - len(written) : end_marker])
             labels += written
+        if self.objective.self_conditioning:
+            hidden, _ = network.decoder(rows, [Context()] * len(rows))
+            errors = [
+                (first + (network.velocity(states, grid) - velocity).square()) / 2
+                for first, states, (_, velocity, grid, _) in zip(errors, hidden, aims, strict=True)
+            ]
         wanted = on_device(torch.tensor(labels, dtype=torch.long), self.device)
         logits = network.logits(torch.cat(thinking))
         return errors, functional.cross_entropy(logits, wanted, reduction="sum")
@@ -353,4 +375,6 @@ class BagelEditor(Model):
             for sizing in (preprocessor.latent_sizing, preprocessor.vit_sizing)
         )
         words = len(THINKING_PROMPT * request.think + request.prompt + (target.thought or "")) // 4
-        return MemoryFootprint(2 * drawn + vit + words, llm["hidden_size"], len(self.blocks()))
+        tokens = 2 * drawn + vit + words
+        tokens += (tokens + drawn) * self.objective.self_conditioning  # its second pass
+        return MemoryFootprint(tokens, llm["hidden_size"], len(self.blocks()))

@@ -51,7 +51,8 @@ def to_patches(planes: Tensor, patch: int) -> Tensor:
 
 
 def from_patches(patches: Tensor, grid: Grid, patch: int) -> Tensor:
-    return rearrange(patches, "(y x) (p q c) -> 1 c (y p) (x q)", y=grid[0], p=patch, q=patch)
+    sizes = {"y": grid[0], "x": grid[1], "p": patch, "q": patch}
+    return rearrange(patches, "(b y x) (p q c) -> b c (y p) (x q)", **sizes)
 
 
 def grid_ids(grid: Grid, table_side: int) -> Tensor:
@@ -167,16 +168,25 @@ class BagelNetwork(nn.Module):
         return logits
 
 
-def vae_encode(vae: Any, pixels: Tensor) -> Tensor:
+def to_latents(vae: Any, signed: Tensor) -> Tensor:
     """The posterior's mean, where Bagel's own code samples it. That lets it be cached."""
-    mean = vae.encode(to_signed(pixels).to(vae.device, vae.dtype)).latent_dist.mode()
+    mean = vae.encode(signed.to(vae.device, vae.dtype)).latent_dist.mode()
     return to_patches(_SCALE * (mean - _SHIFT), LATENT_PATCH)
+
+
+def from_latents(vae: Any, patches: Tensor, grid: Grid) -> Tensor:
+    latents = from_patches(patches, grid, LATENT_PATCH) / _SCALE + _SHIFT
+    signed: Tensor = vae.decode(latents.to(vae.device, vae.dtype)).sample.float()
+    return signed
+
+
+def vae_encode(vae: Any, pixels: Tensor) -> Tensor:
+    return to_latents(vae, to_signed(pixels))
 
 
 def vae_decode(vae: Any, patches: Tensor, grid: Grid) -> Image.Image:
     if not patches.isfinite().all():
         raise FloatingPointError("the latents are not finite")
-    latents = from_patches(patches, grid, LATENT_PATCH) / _SCALE + _SHIFT
-    signed = vae.decode(latents.to(vae.device, vae.dtype)).sample.float()
+    signed = from_latents(vae, patches, grid)
     levels = (255 * (signed / 2 + 0.5).clamp(0, 1)).to(torch.uint8)
     return Image.fromarray(rearrange(levels, "1 rgb y x -> y x rgb").cpu().numpy())

@@ -11,7 +11,7 @@ from torch import Tensor
 from visplan.common.parallel import batched
 from visplan.common.settings import Settings, as_list
 from visplan.models.decoding import TokenSampler
-from visplan.models.editors.bagel.decoder import Context
+from visplan.models.editors.bagel.decoder import Block, Context
 from visplan.models.editors.bagel.network import BagelNetwork
 from visplan.models.editors.canvas import Grid
 from visplan.models.editors.flow import Share, sampling_times
@@ -30,6 +30,7 @@ class Sampler(Settings):
     temperature: NonNegativeFloat = 0.0  # of a thought
     thought_tokens: PositiveInt = 1024
     keep_steps: bool = False
+    self_conditioning: bool = False  # by default, as it was trained
     # Training follows these. The model's own position tables cap them.
     min_side: PositiveInt = 512
     max_side: PositiveInt = 1024
@@ -81,17 +82,23 @@ def denoise(
 ) -> Iterator[list[Tensor]]:
     """The clean latents that each Euler step predicts. The last are the result."""
     latents, (earliest, latest) = list(noises), sampler.guided_times
+    shown: list[list[Block]] = [[] for _ in latents]  # the last step's estimate, if it is used
     for time, next_time in pairwise(sampling_times(sampler.steps, sampler.shift)):
         is_guided = sampler.guidance > 1 and earliest < time <= latest
         used = 1 if not is_guided else 3 if sampler.image_guidance > 1 else 2
         blocks = [network.latents(*pair, time) for pair in zip(latents, grids, strict=True)]
-        rows = [[block] for block in blocks for _ in range(used)]
+        rows = [
+            [*own, block] for own, block in zip(shown, blocks, strict=True) for _ in range(used)
+        ]
         hidden, _ = network.decoder(rows, [one for each in branches for one in each[:used]])
         velocities = [
             guided([network.velocity(branch, grid) for branch in states], sampler)
             for states, grid in zip(batched(hidden, used), grids, strict=True)
         ]
-        yield [x - time * v for x, v in zip(latents, velocities, strict=True)]
+        estimates = [x - time * v for x, v in zip(latents, velocities, strict=True)]
+        yield estimates
+        if sampler.self_conditioning:
+            shown = [[network.latents(*pair, 0)] for pair in zip(estimates, grids, strict=True)]
         latents = [x - (time - next_time) * v for x, v in zip(latents, velocities, strict=True)]
 
 

@@ -22,9 +22,9 @@ from visplan.common.files import config_value
 from visplan.common.settings import Settings
 from visplan.models.decoding import DecodingState, TokenSampler, seeded
 from visplan.models.editors.canvas import to_bytes, to_picture, to_signed, token_weights
-from visplan.models.editors.encoding import encoded_pictures, on_device, stacked
+from visplan.models.editors.encoding import encoded_pictures, moved, on_device, stacked
 from visplan.models.interface import Reply, Request
-from visplan.models.model import MemoryFootprint, Sample, column
+from visplan.models.model import Encoders, MemoryFootprint, Sample, column
 from visplan.models.pretrained import TransformersModel
 from visplan.models.prompts import template_ids, text_ids
 from visplan.models.random_init import byte_tokenizer, sizes_of
@@ -45,7 +45,7 @@ _CHAT = (
 
 
 class Architecture(Settings):
-    size: Literal["tiny", "1b", "7b"] = "tiny"
+    size: Literal["tiny", "small", "1b", "7b"] = "tiny"
 
 
 class Objective(Settings):
@@ -141,6 +141,18 @@ class JanusEditor(TransformersModel):
         processor = transformers.JanusProcessor(pictures, tokenizer, _CHAT, num_image_tokens=tokens)
         return cls(transformers.JanusForConditionalGeneration(config), processor)
 
+    def encoders(self) -> Encoders:
+        coder = self.network.model.vqmodel
+
+        def decode(vectors: Tensor, size: Sequence[int]) -> Any:
+            rows, columns = coder.quantize.quant_state_dims
+            planes = rearrange(vectors, "(b y x) c -> b c y x", y=rows, x=columns)
+            return coder.decoder(coder.post_quant_conv(functional.normalize(planes)))
+
+        words = self.processor.tokenizer, self.network.config.text_config.vocab_size
+        codebook = coder.quantize.embedding.weight
+        return Encoders(coder, self._vectors, decode, *words, codebook=codebook)
+
     def is_trained(self, name: str) -> bool:
         return not name.startswith(_ENCODERS)
 
@@ -149,15 +161,18 @@ class JanusEditor(TransformersModel):
         sides = vision.image_size, vision.patch_size
         return Preprocessor(self.processor, self.sampler.source, *sides, self.objective)
 
+    def _vectors(self, signed: Tensor) -> Tensor:
+        coder = self.network.model.vqmodel
+        planes: Tensor = coder.quant_conv(coder.encoder(signed.to(coder.quant_conv.weight.dtype)))
+        return rearrange(planes, "b c y x -> (b y x) c")
+
     def _codes(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         """By cosine, as Janus was trained. transformers' quantiser takes plain distances."""
 
         def encode(pixels: Tensor) -> Any:
-            coder = self.network.model.vqmodel.to(pixels.device).eval()
-            signed = to_signed(pixels).to(coder.quant_conv.weight.dtype)
-            vectors = rearrange(coder.quant_conv(coder.encoder(signed)), "b c y x -> (b y x) c")
+            coder = moved(self.network.model.vqmodel, pixels.device).eval()
             book = functional.normalize(coder.quantize.embedding.weight.float(), dim=1)
-            return (vectors.float() @ book.T).argmax(dim=1)
+            return (self._vectors(to_signed(pixels)).float() @ book.T).argmax(dim=1)
 
         return encoded_pictures(self, "codes", pictures, encode)
 
@@ -167,7 +182,9 @@ class JanusEditor(TransformersModel):
     def _features(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Any:
             inner, device = self.network.model, pixels.device
-            tower, aligner = inner.vision_model.to(device).eval(), inner.aligner.to(device).eval()
+            tower, aligner = (
+                moved(part, device).eval() for part in (inner.vision_model, inner.aligner)
+            )
             # The pictures already have the tower's size, so only its normalisation is left.
             own = self.processor.image_processor
             statistics = torch.tensor([own.image_mean, own.image_std])[..., None, None]

@@ -1,178 +1,69 @@
-"""A diffusers pipeline as an editor: its files and encoders, then its loss and its sampler.
+"""A diffusers pipeline as an editor: its encodings, its loss and its sampler.
 
 The flow transformer reads the noisy latents beside the source picture's clean ones.
 """
 
-import os
-import shutil
+import textwrap
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
-import diffusers
 import numpy as np
 import torch
-import transformers
-from accelerate.utils.memory import clear_device_cache
 from diffusers.pipelines.flux.pipeline_flux import calculate_shift
-from peft import get_peft_model_state_dict
 from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from visplan.common.errors import UserError
-from visplan.common.files import config_value, read_json
 from visplan.common.seeds import derive_seed
 from visplan.common.settings import Settings
-from visplan.models import pretrained
 from visplan.models.cache import Encoding
 from visplan.models.decoding import seeded
-from visplan.models.devices import DevicePlacement
 from visplan.models.editors import canvas
 from visplan.models.editors.canvas import Grid
 from visplan.models.editors.encoding import (
     buckets,
     encoded_pictures,
     in_batches,
+    moved,
     on_device,
     stacked,
 )
 from visplan.models.editors.flow import FlowObjective, sampling_times
+from visplan.models.editors.latent.pipeline import PipelineModel
 from visplan.models.interface import Reply, Request
-from visplan.models.model import MemoryFootprint, Preparer, Sample, column, parameter_count
+from visplan.models.model import (
+    Encoders,
+    MemoryFootprint,
+    Preparer,
+    Sample,
+    column,
+    parameter_count,
+)
 
 Velocity = Callable[[Tensor, Tensor], Tensor]
 
-INDEX = "model_index.json"
 ATTENTION_LAYERS = "to_q to_k to_v to_out.0 add_q_proj add_k_proj add_v_proj to_add_out".split()
 
-_LIBRARIES = {"diffusers": diffusers, "transformers": transformers}
-
-
-class PipelineModel(pretrained.DiffusersModel):
-    """Only the transformer is among its parameters. The frozen encoders stay in the pipeline."""
-
-    weight_files = ("*/*.safetensors",)  # a repository's top level repeats them in other formats
-    pipeline_names: ClassVar[tuple[str, ...]]
-    text_encoders: ClassVar[tuple[str, ...]] = ("text_encoder",)
-    adapter_prefix = "transformer"
-
-    def __init__(
-        self, pipeline: Any, folder: Path | None = None, placement: DevicePlacement | None = None
-    ) -> None:
-        super().__init__(placement)
-        self.pipeline, self.network, self._folder = pipeline, pipeline.transformer, folder
-        for part in pipeline.components.values():
-            if isinstance(part, torch.nn.Module) and part is not self.network:
-                part.requires_grad_(False).eval()
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return config_value(folder / INDEX, "_class_name") in cls.pipeline_names
-
-    @classmethod
-    def outline(cls, folder: Path) -> Self:
-        classes, parts = _part_classes(folder), {}
-        for name in ("transformer", "vae"):
-            parts[name] = classes[name].from_config(classes[name].load_config(folder / name))
-        for name in cls.text_encoders:
-            parts[name] = classes[name](classes[name].config_class.from_pretrained(folder / name))
-        return cls(_pipeline(folder, parts))
-
-    @classmethod
-    def load(cls, folder: Path, placement: DevicePlacement) -> Self:
-        options = placement.loading_options(diffusers.BitsAndBytesConfig)
-        parts = {
-            "transformer": _load_part(folder, "transformer", **options),
-            "vae": _load_part(folder, "vae", dtype=placement.encoder_dtype),
-            **dict.fromkeys(cls.text_encoders),
-        }
-        return cls(_pipeline(folder, parts), folder, placement)
-
-    @pretrained.no_progress_bars()
-    def save(self, folder: Path) -> None:
-        if self._folder is None:
-            self.pipeline.save_pretrained(folder)
-            return
-        self.network.save_pretrained(folder / "transformer")
-        shutil.copyfile(self._folder / INDEX, folder / INDEX)
-        for name in read_json(self._folder / INDEX).keys() - {"transformer"}:
-            if (self._folder / name).is_dir():
-                shutil.copytree(self._folder / name, folder / name, copy_function=_link_or_copy)
-
-    @contextmanager
-    def _text_encoders(self, keep: bool) -> Iterator[None]:
-        """They are read from disk when needed. Unless kept, they are freed at once."""
-        for name in self.text_encoders:
-            if getattr(self.pipeline, name) is None and self._folder:
-                options = {"dtype": self.placement.encoder_dtype, **pretrained.OWN_KERNELS}
-                setattr(self.pipeline, name, _load_part(self._folder, name, **options))
-            getattr(self.pipeline, name).to(self.placement.device)
-        try:
-            yield
-        finally:
-            if not keep:
-                self.release_encoders()
-
-    def release_encoders(self) -> None:
-        for name in self.text_encoders:
-            if self._folder:
-                setattr(self.pipeline, name, None)
-            else:
-                getattr(self.pipeline, name).cpu()
-        clear_device_cache(garbage_collection=self.placement.device.type == "cuda")
-
-    def save_adapter(self, folder: Path) -> None:
-        self.pipeline.save_lora_weights(
-            folder,
-            transformer_lora_layers=get_peft_model_state_dict(self.network),
-            # Without this, alpha is lost.
-            transformer_lora_adapter_metadata=self.network.peft_config["default"].to_dict(),
-        )
-
-    def blocks(self) -> list[torch.nn.Module]:
-        single = getattr(self.network, "single_transformer_blocks", [])
-        return [*self.network.transformer_blocks, *single]
-
-    def checkpoint_gradients(self) -> None:
-        self.network.enable_gradient_checkpointing()
-
-
-def _part_classes(folder: Path) -> dict[str, Any]:
-    """Only those of the two libraries, where diffusers would import any module that is named."""
-    classes = {}
-    for name, entry in read_json(folder / INDEX).items():
-        is_named = isinstance(entry, list) and any(isinstance(word, str) for word in entry)
-        if is_named and not name.startswith("_"):  # a list of numbers is a setting
-            if (library := _LIBRARIES.get(str(entry[0]))) is None:
-                raise UserError(
-                    f"{folder / INDEX} takes `{name}` from {entry[0]}, and visplan loads no code "
-                    "that a model's files name. Only diffusers and transformers are allowed."
-                )
-            classes[name] = getattr(library, str(entry[-1]), None)
-    return classes
-
-
-def _load_part(folder: Path, name: str, **options: Any) -> Any:
-    part = pretrained.load_strictly(_part_classes(folder)[name], folder / name, **options)
-    return part.requires_grad_(False).eval()
-
-
-@pretrained.no_diffusers_warnings()
-@pretrained.no_progress_bars()
-def _pipeline(folder: Path, parts: dict[str, Any]) -> Any:
-    return diffusers.DiffusionPipeline.from_pretrained(folder, **parts, **pretrained.NO_REMOTE_CODE)
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(Path(source).resolve(), destination)
-    except OSError:
-        shutil.copyfile(source, destination)
+# Each family fills in how the estimate joins its transformer's inputs.
+_STOCK_SELF_CONDITIONING = """\
+# Self-conditioning: each step sees the last one's estimate as one more reference picture.
+estimates, scheduler = [], pipeline.scheduler
+def step(velocity, timestep, latents, **options):
+    estimates[:] = [latents - timestep / 1000 * velocity]
+    if timestep == scheduler.timesteps[-1]:
+        estimates.clear()
+    return type(scheduler).step(scheduler, velocity, timestep, latents, **options)
+def show_estimate(transformer, args, inputs):
+    for estimate in estimates:
+        given, count = inputs["hidden_states"], estimate.shape[1]
+{}    return args, inputs
+if "step" not in vars(scheduler):  # once for each pipeline
+    scheduler.step = step
+    pipeline.transformer.register_forward_pre_hook(show_estimate, with_kwargs=True)
+"""
 
 
 class Objective(FlowObjective):
@@ -181,6 +72,7 @@ class Objective(FlowObjective):
     time_shift: PositiveFloat = 3.0
     changed_weight: NonNegativeFloat = 0.0
     condition_dropout: float = Field(0.0, ge=0, le=1)
+    self_conditioning: bool = False
 
 
 class Sampler(Settings):
@@ -189,6 +81,7 @@ class Sampler(Settings):
     guidance: NonNegativeFloat = 4.0  # the scale of classifier-free guidance
     shift: PositiveFloat | None = None  # by default the model's own, which grows with the picture
     keep_steps: bool = False
+    self_conditioning: bool = False  # by default, as it was trained
 
 
 class Context(NamedTuple):
@@ -198,6 +91,14 @@ class Context(NamedTuple):
     prompts: list[Encoding]
     grid: Grid
     puzzles: list[int]  # for each row, the first one with the same picture and prompt
+    estimate: Tensor | None = None  # of the clean latents, for self-conditioning
+
+    @property
+    def references(self) -> list[Tensor]:
+        return [self.source] if self.estimate is None else [self.source, self.estimate]
+
+    def with_estimate(self, latents: Tensor) -> "Context":
+        return self._replace(estimate=latents.detach().to(self.source.dtype))
 
 
 @dataclass(frozen=True)
@@ -225,6 +126,7 @@ class LatentEditor(PipelineModel):
     negative_prompt: ClassVar[str] = ""
     prompt_sees_picture: ClassVar[bool] = False
     compiles_sampling = True
+    _stock_estimate: ClassVar[str]  # lines that add `estimate` to the transformer's `inputs`
 
     @abstractmethod
     def _encode_prompts(
@@ -257,6 +159,8 @@ class LatentEditor(PipelineModel):
         """For a model card: how to get our pictures from diffusers alone, in Markdown."""
         sampler = cls.sampler_settings.parse(stored, "sampler")
         setup, options = cls._stock_call(sampler)
+        if sampler.self_conditioning:
+            setup += _STOCK_SELF_CONDITIONING.format(textwrap.indent(cls._stock_estimate, " " * 8))
         options = [f"num_inference_steps={sampler.steps}", *options]
         size = f"about {sampler.resolution}² pixels" if sampler.resolution else "its own size"
         shift = f" Its scheduler needs a fixed shift of {sampler.shift}." if sampler.shift else ""
@@ -294,7 +198,25 @@ class LatentEditor(PipelineModel):
         return int(2 * self.pipeline.vae_scale_factor)
 
     def _vae(self) -> Any:
-        return self.pipeline.vae.to(self.placement.device)
+        return moved(self.pipeline.vae, self.placement.device)
+
+    def encoders(self) -> Encoders:
+        def decode(tokens: Tensor, size: Sequence[int]) -> Tensor:
+            grid = size[0] // self._token_px, size[1] // self._token_px
+            return self._decode(tokens, grid)[:, :3]
+
+        with self._text_encoders(keep=False):
+            table = getattr(self.pipeline, self.text_encoders[-1]).get_input_embeddings()
+        text = self._tokenizer, table.num_embeddings, self._template_words()
+        return Encoders(self.pipeline.vae, self._encode, decode, *text)
+
+    def _template_words(self) -> list[str]:
+        return []
+
+    @property
+    def _tokenizer(self) -> Any:
+        """The one whose tokens the transformer reads."""
+        return self.pipeline.tokenizer
 
     def _latents(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Tensor:
@@ -345,10 +267,10 @@ class LatentEditor(PipelineModel):
 
     def velocity(self, context: Context, training: bool) -> Velocity:
         """From noisy latents and their timesteps to noise − picture. Inference uses it too."""
-        inputs, source = self._transformer_inputs(context, training), context.source
+        inputs = self._transformer_inputs(context, training)
 
         def predict(noisy: Tensor, times: Tensor) -> Tensor:
-            both = torch.cat([noisy.to(source.dtype), source], dim=1)
+            both = torch.cat([noisy.to(context.source.dtype), *context.references], dim=1)
             output = self.network(hidden_states=both, timestep=times, return_dict=False, **inputs)
             predicted: Tensor = output[0][:, : noisy.shape[1]].float()
             return predicted
@@ -391,8 +313,13 @@ class LatentEditor(PipelineModel):
         times = on_device(torch.tensor(column(samples, "time")), self.device)
         noisy = clean.lerp(noise, times[:, None, None])
         predicted = self.velocity(context, training=True)(noisy, times)
+        errors = torch.square(predicted - (noise - clean))
+        if self.objective.self_conditioning:
+            context = context.with_estimate(noisy - times[:, None, None] * predicted)
+            predicted = self.velocity(context, training=True)(noisy, times)
+            errors = (errors + torch.square(predicted - (noise - clean))) / 2
         weights = on_device(torch.stack(column(samples, "weights")), self.device)
-        return (torch.square(predicted - (noise - clean)).mean(dim=2) * weights).sum()
+        return (errors.mean(dim=2) * weights).sum()
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
@@ -408,19 +335,22 @@ class LatentEditor(PipelineModel):
 
     def _sample(self, pictures: list[Tensor], requests: list[Request]) -> list[Reply]:
         context = self.context(pictures, [request.prompt for request in requests])
-        predict, negative = self.velocity(context, training=False), None
+        contexts = [context]
         if self._uses_negative_prompt:
-            unprompted = self.context(pictures, [self.negative_prompt] * len(pictures))
-            negative = self.velocity(unprompted, training=False)
+            contexts.append(self.context(pictures, [self.negative_prompt] * len(pictures)))
+        predictors = [self.velocity(each, training=False) for each in contexts]
         latents, expected = self.noise(context.grid, [request.seed for request in requests]), []
         for time, next_time in pairwise(self._timesteps(latents.shape[1])):
             times = torch.full((len(latents),), time, device=self.device)
             with self.mixed_precision():
-                velocity = predict(latents, times)
+                velocity, *negative = (predict(latents, times) for predict in predictors)
                 if negative:
-                    velocity = self._guided(velocity, negative(latents, times))
+                    velocity = self._guided(velocity, *negative)
             if self.sampler.keep_steps:
                 expected.append(self._pictures(latents - time * velocity, context.grid))
+            if self.sampler.self_conditioning:
+                shown = [each.with_estimate(latents - time * velocity) for each in contexts]
+                predictors = [self.velocity(each, training=False) for each in shown]
             latents = latents + (next_time - time) * velocity
         drawn = self._pictures(latents, context.grid)
         return [Reply(last, steps=steps) for *steps, last in zip(*expected, drawn, strict=True)]
@@ -444,7 +374,9 @@ class LatentEditor(PipelineModel):
 
     def footprint(self, request: Request, target: Reply) -> MemoryFootprint:
         width, height = size = canvas.canvas_size(request.image.size, self.sampler.resolution)
-        tokens = 2 * width * height // self._token_px**2 + self._prompt_tokens(request.prompt, size)
+        picture = width * height // self._token_px**2
+        tokens = 2 * picture + self._prompt_tokens(request.prompt, size)
+        tokens += (tokens + picture) * self.objective.self_conditioning  # its second pass
         text = parameter_count(*(getattr(self.pipeline, name) for name in self.text_encoders))
         resident = parameter_count(self.pipeline.vae) + text * self.prompt_sees_picture
         passing = text * (not self.prompt_sees_picture)

@@ -32,6 +32,12 @@ _MLP = [f"{stream}.net.{layer}" for stream in ("ff", "ff_context") for layer in 
 _SOURCE_COORDINATE = 10
 _KLEIN_TEXT_LAYERS = (9, 18, 27)
 _STOCK_RESPELLING = 'prompt_2=prompt.replace("×", "x")'
+_STOCK_ESTIMATE = """\
+places = inputs["img_ids"][..., -count:, :].clone()
+places[..., 0] *= 2
+inputs["img_ids"] = torch.cat([inputs["img_ids"], places], dim=-2)
+inputs["hidden_states"] = torch.cat([given, estimate.to(given)], dim=1)
+"""
 _CHAT = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n"
 
 
@@ -61,7 +67,7 @@ def _scheduler() -> Any:
 
 
 class KontextArchitecture(Settings):
-    size: Literal["tiny", "12b"] = "tiny"
+    size: Literal["tiny", "small", "12b"] = "tiny"
 
 
 class KontextObjective(Objective):
@@ -82,6 +88,11 @@ class FluxKontext(LatentEditor):
     pipeline_names = ("FluxKontextPipeline",)
     text_encoders = ("text_encoder", "text_encoder_2")
     lora_targets = (*ATTENTION_LAYERS, *_MLP, "proj_mlp", "proj_out")
+    _stock_estimate = _STOCK_ESTIMATE
+
+    @property
+    def _tokenizer(self) -> Any:
+        return self.pipeline.tokenizer_2
 
     @property
     def _uses_negative_prompt(self) -> bool:
@@ -126,8 +137,9 @@ class FluxKontext(LatentEditor):
 
     def _transformer_inputs(self, context: Context, training: bool) -> dict[str, Any]:
         text = torch.stack([prompt["text"] for prompt in context.prompts])
-        # The first coordinate tells the source, 1, from the picture being drawn, 0.
-        places = torch.cartesian_prod(*map(torch.arange, (2, *context.grid)))
+        # The first coordinate is 0 for the picture being drawn, and counts the references from 1.
+        pictures = 1 + len(context.references)
+        places = torch.cartesian_prod(*map(torch.arange, (pictures, *context.grid)))
         guidance = self.objective.guidance if training else self.sampler.guidance
         return {
             "encoder_hidden_states": text,
@@ -153,7 +165,7 @@ class FluxKontext(LatentEditor):
 
 
 class KleinArchitecture(Settings):
-    size: Literal["tiny", "4b", "9b"] = "tiny"
+    size: Literal["tiny", "small", "4b", "9b"] = "tiny"
     distilled: bool = False
 
 
@@ -163,6 +175,7 @@ class Flux2Klein(LatentEditor):
     architecture_settings, sampler_settings = KleinArchitecture, FluxSampler
     pipeline_names = ("Flux2KleinPipeline",)
     lora_targets = (*ATTENTION_LAYERS, "linear_in", "linear_out", "to_qkv_mlp_proj", "attn.to_out")
+    _stock_estimate = _STOCK_ESTIMATE
 
     def __init__(
         self, pipeline: Any, folder: Path | None = None, placement: DevicePlacement | None = None
@@ -194,6 +207,9 @@ class Flux2Klein(LatentEditor):
     def _stock_call(cls, sampler: Any) -> tuple[str, list[str]]:
         return "", _flux_options(sampler)
 
+    def _template_words(self) -> list[str]:
+        return ["user\n", "assistant\n"]
+
     def _statistics(self) -> tuple[Tensor, Tensor]:
         vae = self._vae()
         return vae.bn.running_mean, (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
@@ -219,7 +235,8 @@ class Flux2Klein(LatentEditor):
     def _transformer_inputs(self, context: Context, training: bool) -> dict[str, Any]:
         text = torch.stack([prompt["text"] for prompt in context.prompts])
         # The four coordinates are the picture, the row, the column and the place in the prompt.
-        places = torch.cartesian_prod(*map(torch.arange, (2, *context.grid, 1)))
+        pictures = 1 + len(context.references)
+        places = torch.cartesian_prod(*map(torch.arange, (pictures, *context.grid, 1)))
         places[:, 0] *= _SOURCE_COORDINATE
         words = torch.cartesian_prod(*map(torch.arange, (1, 1, 1, text.shape[1])))
         return {

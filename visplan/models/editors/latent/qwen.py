@@ -1,5 +1,6 @@
 """Qwen-Image-Edit, and its later releases 2509 and 2511. Its text encoder also sees the picture."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -48,7 +49,7 @@ _STOCK_1D = (
 
 
 class Architecture(Settings):
-    size: Literal["tiny", "20b"] = "tiny"
+    size: Literal["tiny", "small", "20b"] = "tiny"
     release: Literal["first", "2509", "2511"] = "first"
 
 
@@ -62,12 +63,20 @@ class QwenImageEdit(LatentEditor):
     lora_targets = (*ATTENTION_LAYERS, *_MLP)
     negative_prompt = " "
     prompt_sees_picture = True
+    _stock_estimate = (
+        'inputs["img_shapes"] = [[*shapes, shapes[0]] for shapes in inputs["img_shapes"]]\n'
+        'inputs["hidden_states"] = torch.cat([given, estimate.to(given)], dim=1)\n'
+    )
 
     def __init__(
         self, pipeline: Any, folder: Path | None = None, placement: DevicePlacement | None = None
     ) -> None:
         super().__init__(pipeline, folder, placement)
         use_fusable_rope(self.network)
+
+    def _template_words(self) -> list[str]:
+        # The pipeline drops the template's first 64 tokens, so it needs about one token a word.
+        return re.findall(r" ?\w+", self.pipeline.prompt_template_encode)
 
     def is_trained(self, name: str) -> bool:
         last = f"transformer_blocks.{len(self.network.transformer_blocks) - 1}."
@@ -124,7 +133,7 @@ class QwenImageEdit(LatentEditor):
         return {
             "encoder_hidden_states": pad_sequence(texts, batch_first=True),
             "encoder_hidden_states_mask": mask,
-            "img_shapes": [[(1, *context.grid)] * 2] * len(texts),
+            "img_shapes": [[(1, *context.grid)] * (1 + len(context.references))] * len(texts),
         }
 
     def _guided(self, velocity: Tensor, negative: Tensor) -> Tensor:

@@ -25,11 +25,21 @@ from visplan.models.editors.latent.qwen_transformers import BlockCausalPass, use
 from visplan.models.random_init import QWEN_VL_TOKENS, byte_tokenizer, sizes_of
 
 _CHAT = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content[0].text }}<|im_end|>\n{% endfor %}"  # noqa: E501
+_STOCK_ESTIMATE = """\
+slots = count // 4  # after the prompt, each standing for 2×2 latents
+for name in ("encoder_hidden_states", "encoder_hidden_states_mask", "img_mask"):
+    if (known := inputs[name]) is not None:
+        more = known.new_ones(len(known), slots, *known.shape[2:])
+        inputs[name] = torch.cat([known, more], dim=1)
+inputs["img_shapes"] = [[*shapes, shapes[-1]] for shapes in inputs["img_shapes"]]
+inputs["hidden_states"] = torch.cat([given[:, :-count], estimate.to(given), given[:, -count:]], 1)
+inputs["kv_cache"] = inputs["kv_cache_mode"] = None
+"""
 _TURBO_TIMESTEPS = [1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568]
 
 
 class Architecture(Settings):
-    size: Literal["tiny", "7b"] = "tiny"
+    size: Literal["tiny", "small", "7b"] = "tiny"
     distilled: bool = False
 
 
@@ -46,6 +56,7 @@ class QwenImage21(LatentEditor):
     lora_targets = ("to_q", "to_k", "to_v", "to_out.0", "img_mlp.proj", "gate_layer", "img_mlp.out")
     negative_prompt = " "
     prompt_sees_picture = True
+    _stock_estimate = _STOCK_ESTIMATE
 
     def __init__(
         self, pipeline: Any, folder: Path | None = None, placement: DevicePlacement | None = None
@@ -54,6 +65,10 @@ class QwenImage21(LatentEditor):
         use_planned_attention(self.network)
         if own := pipeline.config.sample_sigmas:
             self.configure_sampler({"steps": len(own)})
+
+    @property
+    def _tokenizer(self) -> Any:
+        return self.pipeline.processor.tokenizer
 
     def _unshifted_timesteps(self) -> list[float]:
         own = list(self.pipeline.config.sample_sigmas or ())
@@ -92,8 +107,8 @@ class QwenImage21(LatentEditor):
 
     def _decode(self, tokens: Tensor, grid: Grid) -> Tensor:
         mean, deviation = latent_statistics(self.pipeline.vae, tokens)
-        latents = rearrange(tokens, "(y x) c -> 1 c y x", y=grid[0]) * deviation + mean
-        video: Tensor = self._vae().decode(latents[:, :, None]).sample
+        latents = rearrange(tokens, "(b y x) c -> b c y x", y=grid[0], x=grid[1])
+        video: Tensor = self._vae().decode((latents * deviation + mean)[:, :, None]).sample
         return video[:, :, 0]
 
     def _noise(self, grid: Grid, generator: torch.Generator) -> Tensor:
@@ -101,8 +116,11 @@ class QwenImage21(LatentEditor):
         return rearrange(noise, "c y x -> (y x) c")
 
     def velocity(self, context: Context, training: bool) -> Velocity:
-        run = BlockCausalPass(self.network, context.source, context.prompts, context.grid)
+        run = BlockCausalPass(
+            self.network, context.source, context.prompts, context.grid, context.estimate
+        )
         is_cached = self.network.config.causal_condition and not training
+        is_cached = is_cached and context.estimate is None  # which changes with every step
         return partial(run.cached, context.puzzles) if is_cached else run.whole
 
     @classmethod

@@ -103,40 +103,53 @@ def use_planned_attention(network: Any) -> None:
 class BlockCausalPass:
     """Qwen-Image-2.1 on a batch of the template's opening, the source, the prompt and the answer.
 
+    With self-conditioning, the estimate stands before the answer.
+
     The network's own `forward` works this layout out on the GPU in every call, and waits for it.
     It also counts a shorter prompt's padding into the answer's position.
     """
 
-    def __init__(self, network: Any, source: Tensor, prompts: Sequence[Encoding], grid: Grid):
+    def __init__(
+        self,
+        network: Any,
+        source: Tensor,
+        prompts: Sequence[Encoding],
+        grid: Grid,
+        estimate: Tensor | None = None,
+    ):
         self._network, self._source, device = network, source, source.device
+        self._estimates = [] if estimate is None else [estimate]
         self._opening = torch.stack([prompt["opening"] for prompt in prompts])
         self._text = pad_sequence([prompt["text"] for prompt in prompts], batch_first=True)
         lengths = torch.tensor([len(prompt["text"]) for prompt in prompts])
         opening, picture, text = self._opening.shape[1], source.shape[1], self._text.shape[1]
-        self._prefix = prefix = opening + picture + text
+        text_end = opening + picture + text
+        self._prefix = prefix = text_end + picture * len(self._estimates)
 
-        positions = on_device(_positions(opening, lengths, grid), device)
+        positions = on_device(_positions(opening, lengths, grid, 1 + len(self._estimates)), device)
         rope = network.pos_embed
         rope.freqs = [on_device(table, device) for table in rope.freqs]
         tables = [table[positions[..., axis]] for axis, table in enumerate(rope.freqs)]
         self._rotation = torch.view_as_real(torch.cat(tables, dim=-1))
 
-        # Text is causal, so only the answer could see the padding at the end of a prompt.
+        # Text is causal, so only later pictures could see the padding at the end of a prompt.
         keys = torch.arange(prefix + picture)
-        is_real = (keys < opening + picture + lengths[:, None]) | (keys >= prefix)
-        self._mask = None if is_real.all() else on_device(is_real[:, None, None], device)
+        is_real = (keys < opening + picture + lengths[:, None]) | (keys >= text_end)
+        mask = None if is_real.all() else on_device(is_real[:, None, None], device)
         self._segments = [
             (opening, opening, _causal(opening, opening, device)),
             (picture, opening + picture, None),
-            (text, prefix, _causal(text, prefix, device)),
-            (picture, prefix + picture, self._mask),
+            (text, text_end, _causal(text, text_end, device)),
         ]
+        for end in range(text_end + picture, len(keys) + 1, picture):
+            self._segments.append((picture, end, None if mask is None else mask[..., :end]))
         self._caches: list[Any] = []
 
     def _embedded_prefix(self, rows: Any = slice(None)) -> Tensor:
         text_in, picture_in = self._network.txt_in, self._network.img_in
         parts = text_in(self._opening[rows]), picture_in(self._source[rows])
-        return torch.cat([*parts, text_in(self._text[rows])], dim=1)
+        estimates = [picture_in(estimate[rows]) for estimate in self._estimates]
+        return torch.cat([*parts, text_in(self._text[rows]), *estimates], dim=1)
 
     def _blocks(
         self, tokens: Tensor, times: Tensor, plan: _Plan, is_answer: Tensor | None = None
@@ -189,7 +202,7 @@ def _causal(queries: int, keys: int, device: torch.device) -> Tensor:
     return torch.ones(1, 1, queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
 
 
-def _positions(opening: int, lengths: Tensor, grid: Grid) -> Tensor:
+def _positions(opening: int, lengths: Tensor, grid: Grid, after_text: int) -> Tensor:
     """(row, token, axis). Text counts up on all three axes, and a picture is centred on the last
     two, while the first says where it stands in the text.
     """
@@ -203,4 +216,5 @@ def _positions(opening: int, lengths: Tensor, grid: Grid) -> Tensor:
 
     start = opening + max(grid)
     prefix = torch.cat([text(0, opening), picture(opening), text(start, int(lengths.max()))])
-    return torch.stack([torch.cat([prefix, picture(start + own)]) for own in lengths.tolist()])
+    places = ([start + own + n * max(grid) for n in range(after_text)] for own in lengths.tolist())
+    return torch.stack([torch.cat([prefix, *map(picture, own)]) for own in places])
