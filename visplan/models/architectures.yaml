@@ -15,6 +15,16 @@ qwen-image-edit:
     vision: {depth: 1, hidden_size: 16, intermediate_size: 16, num_heads: 2, out_hidden_size: 32}
     scheduler: &qwen_scheduler {use_dynamic_shifting: true, max_shift: 0.9, max_image_seq_len: 8192,
                                 shift_terminal: 0.02}
+  small:
+    transformer: {num_layers: 5, num_attention_heads: 3, attention_head_dim: 32, in_channels: 32,
+                  out_channels: 8, axes_dims_rope: [4, 14, 14], joint_attention_dim: 32}
+    vae: {base_dim: 8, z_dim: 8, num_res_blocks: 1, latents_mean: [0, 0, 0, 0, 0, 0, 0, 0],
+          latents_std: [1, 1, 1, 1, 1, 1, 1, 1]}
+    text: {vocab_size: 640, hidden_size: 32, intermediate_size: 32, num_hidden_layers: 1,
+           num_attention_heads: 2, num_key_value_heads: 2, bos_token_id: 257, eos_token_id: 258,
+           rope_parameters: {rope_type: default, mrope_section: [2, 3, 3]}}
+    vision: {depth: 1, hidden_size: 16, intermediate_size: 16, num_heads: 2, out_hidden_size: 32}
+    scheduler: *qwen_scheduler
   20b:
     transformer: {}
     vae: {}
@@ -60,6 +70,17 @@ flux-kontext:
            num_attention_heads: 2, max_position_embeddings: 256, bos_token_id: 257,
            eos_token_id: 258}
     t5: {feed_forward_proj: gated-gelu, vocab_size: 320, d_model: 32, d_ff: 32, d_kv: 4,
+         num_layers: 1}
+  small:
+    transformer: {guidance_embeds: true, num_layers: 1, num_single_layers: 4, in_channels: 32,
+                  num_attention_heads: 4, attention_head_dim: 32, axes_dims_rope: [4, 14, 14],
+                  joint_attention_dim: 32, pooled_projection_dim: 16}
+    vae: {block_out_channels: [8, 16, 32, 32], latent_channels: 8, norm_num_groups: 1,
+          mid_block_add_attention: false, scaling_factor: 1.0, shift_factor: 0.0}
+    clip: {vocab_size: 320, hidden_size: 16, intermediate_size: 16, num_hidden_layers: 1,
+           num_attention_heads: 2, max_position_embeddings: 256, bos_token_id: 257,
+           eos_token_id: 258}
+    t5: {feed_forward_proj: gated-gelu, vocab_size: 640, d_model: 32, d_ff: 32, d_kv: 4,
          num_layers: 1}
   12b:
     transformer: {guidance_embeds: true}
@@ -112,6 +133,14 @@ janus:
     vq_config: {projection_dim: 64, image_token_embed_dim: 64, num_embeddings: 64,
                 base_channels: 32, latent_channels: 8, channel_multiplier: [1, 1, 1, 1],
                 num_res_blocks: 1, initializer_range: 0.2}
+  small:
+    text_config: {<<: *llama, vocab_size: 640, hidden_size: 128, intermediate_size: 256,
+                  num_hidden_layers: 5}
+    vision_config: {image_size: 64, num_image_tokens: 16, projection_dim: 128, patch_size: 16,
+                    hidden_size: 128, num_hidden_layers: 0, num_attention_heads: 2}
+    vq_config: {projection_dim: 128, image_token_embed_dim: 128, num_embeddings: 512,
+                base_channels: 32, latent_channels: 32, channel_multiplier: [1, 1, 1, 1, 2],
+                num_res_blocks: 1, initializer_range: 0.05}
   1b:
     text_config: {<<: *llama, vocab_size: 102400, hidden_size: 2048, intermediate_size: 5632,
                   num_hidden_layers: 24, num_attention_heads: 16}
@@ -131,6 +160,15 @@ bagel:
           patch_size: 14}
     latent_side: 4
     vit_side: 3
+    vae_widths: [32, 32, 32, 32]
+    vae_blocks: 1
+  small:
+    llm: {hidden_size: 128, intermediate_size: 256, num_hidden_layers: 5, num_attention_heads: 4,
+          num_key_value_heads: 4, vocab_size: 640, rope_theta: 1000000.0}
+    vit: {hidden_size: 16, intermediate_size: 16, num_hidden_layers: 2, num_attention_heads: 2,
+          patch_size: 14}
+    latent_side: 4
+    vit_side: 2
     vae_widths: [32, 32, 32, 32]
     vae_blocks: 1
   14b:

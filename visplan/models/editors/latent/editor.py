@@ -50,11 +50,11 @@ ATTENTION_LAYERS = "to_q to_k to_v to_out.0 add_q_proj add_k_proj add_v_proj to_
 # Each family fills in how the estimate joins its transformer's inputs.
 _STOCK_SELF_CONDITIONING = """\
 # Self-conditioning: each step sees the last one's estimate as one more reference picture.
-estimates, scheduler = [], pipeline.scheduler
+import torch
+scheduler = pipeline.scheduler
+estimates = vars(scheduler).setdefault("estimates", [])
 def step(velocity, timestep, latents, **options):
     estimates[:] = [latents - timestep / 1000 * velocity]
-    if timestep == scheduler.timesteps[-1]:
-        estimates.clear()
     return type(scheduler).step(scheduler, velocity, timestep, latents, **options)
 def show_estimate(transformer, args, inputs):
     for estimate in estimates:
@@ -63,6 +63,7 @@ def show_estimate(transformer, args, inputs):
 if "step" not in vars(scheduler):  # once for each pipeline
     scheduler.step = step
     pipeline.transformer.register_forward_pre_hook(show_estimate, with_kwargs=True)
+estimates.clear()  # before each call: its first step has none
 """
 
 

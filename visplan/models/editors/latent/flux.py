@@ -208,7 +208,7 @@ class Flux2Klein(LatentEditor):
         return "", _flux_options(sampler)
 
     def _template_words(self) -> list[str]:
-        return ["user\n", "assistant\n"]
+        return ["user\n", "assistant"]
 
     def _statistics(self) -> tuple[Tensor, Tensor]:
         vae = self._vae()

@@ -39,7 +39,7 @@ _TURBO_TIMESTEPS = [1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.70453
 
 
 class Architecture(Settings):
-    size: Literal["tiny", "small", "7b"] = "tiny"
+    size: Literal["tiny", "7b"] = "tiny"
     distilled: bool = False
 
 
