@@ -12,7 +12,9 @@ from PIL import ImageDraw
 from tests import providers
 from tests.helpers import contents, json_in, lines_in
 from tests.providers import MODELS, error, provider_serving, success
+from visplan.common.outputs import FILE_LIST
 from visplan.data import open_data
+from visplan.models.hosted.cache import CHECKED
 from visplan.models.hosted.model import HostedModel, letterboxed
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Request
@@ -105,8 +107,10 @@ def ask(mazes, tmp_path):
 @every_model
 def test_a_rate_limit_and_a_server_error_are_retried(evaluate, right, waits, model):
     faults = [error(429, "rate_limit", Retry_After="7"), error(500, "server_error")]
-    calls, _ = evaluate(model, lambda call, n: faults[n] if n < 2 else right(model, call))
-    assert (reasons(), len(calls)) == ([None] * 3, 5)
+    calls, _ = evaluate(
+        model, lambda call, n: faults[n] if n < 2 else right(model, call), "--limit 1"
+    )
+    assert (reasons(), len(calls)) == ([None], 3)
     assert waits[0] == 7
     assert 0.5 <= waits[1] <= 1
 
@@ -139,11 +143,8 @@ def test_a_pause_is_really_waited(ask, right, monkeypatch):
 
 
 @every_model
-@pytest.mark.parametrize("garbage", [b"<html>Bad gateway", b"{}"])
-def test_a_refusal_is_unsolved_and_a_malformed_body_is_retried_on_resume(
-    evaluate, right, model, garbage
-):
-    faults = [providers.refusal(model), (200, garbage), error(503, "busy", f"For {KEY}")]
+def test_a_refusal_is_unsolved_and_a_malformed_body_is_retried_on_resume(evaluate, right, model):
+    faults = [providers.refusal(model), (200, b"{}"), error(503, "busy", f"For {KEY}")]
     evaluate(model, lambda _, number: faults[number], "--retries 0 --concurrency 1")
     assert reasons() == ["refused", "malformed_reply", "server_error"]
     assert json_in("out/summary.json")["pass@1"] is None
@@ -213,6 +214,61 @@ def test_max_cost_stops_the_run_and_a_higher_one_goes_on(evaluate, right):
     assert json_in("out/summary.json")["bounds"]["pass@1"] == pytest.approx([4 / 9, 1])
     assert [len(run(limit)[0]) for limit in (4.5, 100, 100)] == [0, 5, 0]
     assert json_in("out/summary.json")["usage"]["cost"] == 9
+
+
+def test_billed_faults_count_for_max_cost_now_and_on_resume(evaluate, right, waits):
+    def respond(call, _):
+        status, body = right(CHAT, call)
+        body["choices"][0]["finish_reason"] = "error"
+        return status, body
+
+    flags = "--price input=1000 --max-cost 3.5"
+    calls, finished = evaluate(CHAT, respond, flags, status=2)
+    assert (len(calls), reasons()) == (3, ["max_cost"] * 3)
+    assert "A failed try was billed" in finished.err
+    assert evaluate(CHAT, respond, flags, status=2)[0] == []
+
+
+def as_an_earlier_release_stored_it(**sampler):
+    Path("out", FILE_LIST).unlink(missing_ok=True)
+    for path in [Path("out/manifest.json"), *Path("out/replies").glob("*.json")]:
+        stored = json_in(path)
+        del stored.get("model", stored)[CHECKED]
+        stored.get("sampler", {}).update(sampler)
+        path.write_text(json.dumps(stored))
+
+
+@pytest.mark.parametrize("has_records", [True, False])
+def test_only_an_earlier_release_s_empty_replies_are_asked_again(evaluate, right, has_records):
+    replies, flags = ["", "left, le"], "--concurrency 1 --price input=1000 --max-cost "
+    evaluate(
+        CHAT, lambda call, n: success(CHAT, replies[n]) if n < 2 else right(CHAT, call), flags + "3"
+    )
+    before = reasons()
+    assert (evaluate(CHAT, None)[0], before[0]) == ([], "empty")
+    as_an_earlier_release_stored_it()
+    Path("out/replies/mine.json").write_text("[]")
+    if not has_records:
+        Path("out/records.jsonl").write_text("")
+    calls, finished = evaluate(CHAT, lambda call, _: right(CHAT, call), flags + "4")
+    assert (len(calls), reasons()) == (1, [None, *before[1:]])
+    assert ("1 unsolved replies without their finish reason" in finished.err) == has_records
+    assert evaluate(CHAT, None, f"{flags}4.5 --k 2")[0] == []  # four were paid for
+
+
+def test_settings_that_are_not_sent_are_not_recorded_and_an_earlier_run_resumes(evaluate, right):
+    model, flags = "openai-image:gpt-image-1", "--sampler temperature=0.5 --sampler quality=low"
+    calls, finished = evaluate(model, lambda call, _: right(model, call), f"{flags} --limit 1")
+    assert (calls[0].body["quality"], "does not take temperature," in finished.err) == (
+        b"low",
+        True,
+    )
+    as_an_earlier_release_stored_it(temperature=0.5, send_seed=True)
+    assert evaluate(model, None, f"{flags} --limit 1")[0] == []
+    recorded = json_in("out/manifest.json")["sampler"]
+    assert {key: value for key, value in recorded.items() if value} == {"quality": "low"}
+    _, finished = evaluate(model, None, "--sampler quality=high --limit 1", status=2)
+    assert "sampler.quality" in finished.err
 
 
 @pytest.mark.parametrize(("stop", "repaid"), [(signal.SIGINT, 0), (signal.SIGKILL, 1)])

@@ -78,10 +78,11 @@ def evaluate(
         name: What reports call the model.
         overwrite: Replace the results that the folder already holds.
         base_url: The API's address, if it is not the provider's own.
-        api_key_env: The environment variable that holds the key, if it is not the usual one.
+        api_key_env: The environment variable that holds the key. Give it with --base-url, or else
+            the provider's usual key is sent there.
         concurrency: The number of requests in flight at once. The default is 4.
         timeout: Seconds to wait for a reply. The default is 300.
-        retries: How often to retry after a timeout, a rate limit or a server error. The default
+        retries: How often to retry after a timeout, a rate limit or a provider's fault. The default
             is 5.
         price: input=N or output=N for a million tokens, or picture=N. May be repeated.
         max_cost: Stop before the total cost of this folder's requests would pass this amount.

@@ -124,8 +124,13 @@ def _verifier_of(asked: PuzzleSet) -> Any:
 
 
 def _reply(output: Any) -> Reply:
-    if not output.choices:
-        return Reply("")
+    # Raising makes it the sample's error, which Inspect can retry, in place of a wrong answer.
+    if (
+        output.error
+        or not output.choices
+        or (output.stop_reason == "unknown" and not output.message.content)
+    ):
+        raise RuntimeError(f"The provider gave no whole reply. {output.error or ''}".strip())
     answer: Answer = output.completion
     parts = output.message.content
     if pictures := [part.image for part in parts if isinstance(part, ContentImage)]:

@@ -23,6 +23,7 @@ from visplan.evaluation.results import REPLIES
 from visplan.evaluation.run_files import describe_run
 from visplan.evaluation.selection import Selection
 from visplan.models.function import PREFIX, FunctionSolver
+from visplan.models.hosted.cache import CHECKED
 from visplan.models.hosted.model import HostedModel
 from visplan.models.hosted.settings import Connection, Sampler, is_hosted
 from visplan.models.interface import Reply, Request, Solver
@@ -58,6 +59,7 @@ class Predictor:
     training: TrainingKeys | None = None
     trained_splits: tuple[str, ...] = ("train",)
     is_function: bool = False  # so it takes no batches, and its digest covers only its code
+    unsent: tuple[str, ...] = ()  # sampler settings that a hosted model does not take
 
 
 def replies_of(
@@ -263,13 +265,15 @@ class EvalConfig:
     def _hosted(self, name: str, out: Path) -> Predictor:
         sampler = Sampler.parse(self.sampler, "sampler")
         hosted = HostedModel(name, sampler, self.connection, out / REPLIES)
+        notes = self.connection.model_dump(mode="json", include={"base_url", "price"})
         return Predictor(
             name,
             digest(name),
             partial(ask, hosted),
-            sampler.model_dump(mode="json"),
+            hosted.sampler.model_dump(mode="json"),
             form=hosted.form,
-            notes=self.connection.model_dump(mode="json", include={"base_url", "price"}),
+            notes=notes | {CHECKED: True},
             least_batch=8 * self.connection.concurrency,
             is_paid=True,
+            unsent=hosted.unsent,
         )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
 from visplan.common import files
-from visplan.common.console import duration, notice, progress_bar
+from visplan.common.console import duration, notice, progress_bar, warn
 from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.errors import UserError, explaining_memory
 from visplan.common.parallel import batched
@@ -33,6 +33,7 @@ from visplan.evaluation.records import (
 )
 from visplan.evaluation.results import Results
 from visplan.evaluation.strategies import STRATEGIES, check_written, further_passes
+from visplan.models.hosted.cache import CHECKED
 from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
 
@@ -133,7 +134,10 @@ def _start(
         "strategies": list(settings.strategies),
         "seed": settings.seed,
     }
-    kept = results.open_results(out, manifest, overwrite, puzzles)
+    if CHECKED in predictor.notes:
+        kept = _open_hosted_results(out, manifest, overwrite, puzzles, predictor.unsent)
+    else:
+        kept = results.open_results(out, manifest, overwrite, puzzles)
     k = max([settings.k, *(record["attempt"] + 1 for record in kept)])
     if k > settings.k:
         notice(f"{out} already holds {k} attempts at a puzzle, so k stays {k}.")
@@ -141,6 +145,45 @@ def _start(
         notice(f"Resuming {out}. If the function has changed since, use overwrite.")
     results.begin_writing(out, manifest | {"k": k}, kept)
     return k, {(puzzles.index_of[record["id"]], record["attempt"]) for record in kept}
+
+
+def _open_hosted_results(
+    out: Path, manifest: dict[str, Any], overwrite: bool, puzzles: PuzzleSet, unsent: Sequence[str]
+) -> list[Record]:
+    """Earlier releases recorded settings that were never sent, and faults as replies."""
+    stored: dict[str, Any] = {}
+    with suppress(UserError):  # `open_results` says what is wrong with it
+        stored = files.read_json(out / results.MANIFEST)
+    if isinstance(stored.get("sampler"), dict):
+        manifest = manifest | {"sampler": manifest["sampler"] | only(stored["sampler"], *unsent)}
+    records = results.open_results(out, manifest, overwrite, puzzles)
+    if not records or stored["model"].get(CHECKED):
+        return records
+    kept = [record for record in records if not _may_hold_an_empty_reply(record)]
+    if len(kept) < len(records):
+        notice(
+            f"An earlier release began {out}. Its empty replies may be faults, and are asked again."
+        )
+    if unsolved := sum(_is_plain_text(record) and not record["solved"] for record in kept):
+        warn(
+            f"An earlier release stored {unsolved} unsolved replies without their finish reason. "
+            "The provider may have broken some of them off. --overwrite asks for every reply again."
+        )
+    return kept
+
+
+def _is_plain_text(reply: Record) -> bool:
+    return "text" in reply and reply["reason"] not in ("refused", "cut_off")
+
+
+def _may_hold_an_empty_reply(record: Record) -> bool:
+    passes = record.get("strategies", {})
+    # Where a self-check gave no answer, its record repeats the first reply.
+    if "self-check" in passes and passes["self-check"].get("text") == record.get("text"):
+        return True
+    return any(
+        _is_plain_text(each) and not each["text"].strip() for each in (record, *passes.values())
+    )
 
 
 def attempt_seed(seed: int, example: Example, attempt: int) -> int:

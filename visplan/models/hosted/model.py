@@ -1,10 +1,10 @@
 """A hosted model as a solver: concurrent calls that are cached, retried and within a budget."""
 
-import hashlib
 import os
+import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
@@ -12,76 +12,63 @@ from pathlib import Path
 import tenacity
 from PIL import Image
 
-from visplan.common import files
-from visplan.common.console import notice
-from visplan.common.errors import UserError, check_format
-from visplan.common.pictures import load_picture, png_bytes, resized
-from visplan.common.seeds import digest
-from visplan.models.hosted.providers import PROVIDER_CLASSES, ErrorInfo, classify_error
+from visplan.common.console import notice, warn
+from visplan.common.errors import UserError, install_command
+from visplan.common.pictures import resized
+from visplan.models.hosted.cache import ResponseCache
+from visplan.models.hosted.errors import (
+    LONGEST_RETRY_AFTER,
+    ErrorInfo,
+    ProviderError,
+    Usage,
+    classify_error,
+    describe,
+)
+from visplan.models.hosted.providers import PROVIDER_CLASSES
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Reply, Request
 
-FORMAT = 1
-
 # Between half and all of a delay that doubles from 0.5 to 60 seconds.
 _BACKOFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random_exponential(0.25, max=30)
-_LONGEST_RETRY_AFTER = 900
 _SENT_PX = 1024
 _NOT_SENT = Reply("", error=("max_cost", "Not sent: raise --max-cost to go on."))
 
 
-class ResponseCache:
-    """The replies of one model with one sampler, saved on arrival so that none is paid twice."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def _path(self, request: Request) -> Path:
-        pixels = hashlib.sha256(request.image.tobytes()).hexdigest()
-        return self._folder / f"{digest(pixels, request.prompt, request.seed)}.json"
-
-    def usages(self) -> Iterator[Mapping[str, float | None]]:
-        return (files.read_json(path)["usage"] for path in self._folder.glob("*.json"))
-
-    def get(self, request: Request) -> Reply | None:
-        if not (path := self._path(request)).exists():
-            return None
-        stored = files.read_json(path)
-        check_format(stored.get("format"), FORMAT, str(path))
-        answer = stored["text"]
-        if answer is None:
-            answer = load_picture(path.with_suffix(".png"), str(path.with_suffix(".png")))
-        return Reply(answer, stored["thought"], ending=stored["ending"], usage=stored["usage"])
-
-    def put(self, request: Request, reply: Reply) -> None:
-        path, text = self._path(request), reply.answer if isinstance(reply.answer, str) else None
-        self._folder.mkdir(exist_ok=True)
-        if not isinstance(reply.answer, str):
-            path.with_suffix(".png").write_bytes(png_bytes(reply.answer))
-        rest = {"thought": reply.thought, "ending": reply.ending, "usage": reply.usage}
-        files.write_json(path, {"format": FORMAT, "text": text, **rest})
-
-
 class HostedModel:
-    """`journal` is the folder of the response cache."""
+    """`journal` is the folder of the response cache. `self.sampler` holds only what is sent."""
 
     def __init__(self, model: str, sampler: Sampler, connection: Connection, journal: Path) -> None:
         prefix, _, name = model.partition(":")
         if not name:
             raise UserError(f"Name the model after the colon, as in {prefix}:NAME.")
         kind, own_variable = PROVIDER_CLASSES[prefix], connection.api_key_env
-        self._variables = (own_variable,) if own_variable else kind.key_variables
-        self._key = _key(self._variables, connection)
+        variables = (own_variable,) if own_variable else kind.key_variables
+        self._variable = next((each for each in variables if os.environ.get(each, "").strip()), "")
+        # A server of one's own often needs no key.
+        if not self._variable and (own_variable or not connection.base_url):
+            raise UserError(f"Set {variables[0]} to your key.")
+        self._key = os.environ[self._variable].strip() if self._variable else "no-key-is-set"
+        self.sampler = sampler.only(kind.settings)
+        self.unsent = tuple(key for key, _ in sampler if key not in kind.settings)
         try:
-            self._provider = kind(name, sampler, connection, self._key)
+            self._provider = kind(name, self.sampler, connection, self._key)
         except ImportError as error:
-            message = f"{prefix}: needs its SDK: pip install 'visplan[{kind.extra}]'."
-            raise UserError(message) from error
+            raise UserError(f"{prefix}: needs its SDK: {install_command(kind.extra)}.") from error
+        if ignored := [key for key in self.unsent if key in sampler.model_fields_set]:
+            warn(
+                f"{prefix}: does not take {', '.join(ignored)}, which is neither sent nor "
+                f"recorded. It takes {', '.join(kind.settings)}."
+            )
+        if (host := self._provider.other_host) and self._variable and not own_variable:
+            warn(
+                f"The key in {self._variable} will be sent to {host}, which is not its provider's. "
+                "Name the variable that holds this server's key with --api-key-env."
+            )
         self.form = self._provider.form
         self._connection, self._cache = connection, ResponseCache(journal)
         self._turn, self._stopping = threading.Condition(), threading.Event()
         self._costs: list[float] = []  # of every reply so far, in this run or before
-        self._in_flight, self._has_answered = 0, False
+        self._in_flight, self._has_answered, self._has_billed_a_fault = 0, False, False
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         self._costs = self._costs or [self._cost(usage) or 0 for usage in self._cache.usages()]
@@ -105,13 +92,13 @@ class HostedModel:
             reply = replace(reply, answer=unletterboxed(reply.answer, request.image.size))
         return replace(reply, usage={**reply.usage, "cost": self._cost(reply.usage)})
 
-    def _cost(self, usage: Mapping[str, float | None]) -> float | None:
+    def _cost(self, usage: Usage) -> float | None:
         return self._connection.price.cost(usage) if self._connection.price else None
 
-    def _fits_budget(self) -> bool:
+    def _fits_budget(self, more: int = 1) -> bool:
         """Each reply to come is taken to cost as much as the dearest so far."""
         costs, limit = self._costs or [0], self._connection.max_cost
-        return not limit or sum(costs) + (self._in_flight + 1) * max(costs) <= limit + 1e-9
+        return not limit or sum(costs) + (self._in_flight + more) * max(costs) <= limit + 1e-9
 
     def _within_budget(self, request: Request) -> Reply:
         with self._turn:
@@ -141,9 +128,16 @@ class HostedModel:
             raise UserError("This endpoint reports no token counts, which --max-cost needs.")
         self._costs.append(cost or 0)
 
+    def _add_failed_cost(self, request: Request, usage: Usage) -> None:
+        usage = {"input_tokens": 0, "output_tokens": 0, "pictures": 0, **usage}
+        with self._turn:
+            self._cache.put_failed(request, usage)
+            self._costs.append(cost := self._cost(usage) or 0)
+            if cost and not self._has_billed_a_fault:
+                self._has_billed_a_fault = True
+                warn("A failed try was billed. Such tries count for --max-cost, but in no record.")
+
     def _with_retries(self, request: Request) -> Reply:
-        if self.form == "drawn":
-            request = replace(request, image=letterboxed(request.image))
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_worth_retrying),
             stop=tenacity.stop_after_attempt(self._connection.retries + 1),
@@ -155,7 +149,8 @@ class HostedModel:
             return retrying(self._ask, request)
         except Exception as error:
             info = classify_error(error)
-            detail = f"{type(error).__name__}: {error}".replace(self._key, "[key]")
+            detail = describe(error).replace(self._key, "[key]")
+            detail = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", detail)  # or a part of it
         # Outside the handler, so that no traceback shows the provider's message, with the key.
         self._raise_if_fatal(info, detail)
         return Reply("", error=(info.reason, detail))
@@ -164,15 +159,22 @@ class HostedModel:
         self._stopping.wait(seconds)
 
     def _ask(self, request: Request) -> Reply:
-        if self._stopping.is_set():
+        # A failed try may have used up what was left for this one.
+        if self._stopping.is_set() or (self._has_billed_a_fault and not self._fits_budget(more=0)):
             return _NOT_SENT
+        sent = (
+            replace(request, image=letterboxed(request.image)) if self.form == "drawn" else request
+        )
         started = time.monotonic()
         try:
-            reply = self._provider.ask(request)
+            reply = self._provider.ask(sent)
         except Exception as error:
+            usage = error.usage if isinstance(error, ProviderError) else {}
             if classify_error(error).kind != "refused":
+                if any(usage.values()):
+                    self._add_failed_cost(request, usage)
                 raise
-            reply = Reply("", ending="refused")
+            reply = Reply("", ending="refused", usage=usage)
         free = {"input_tokens": 0, "output_tokens": 0} if reply.ending == "refused" else {}
         pictures = int(not isinstance(reply.answer, str))
         measured = {"pictures": pictures, "seconds": round(time.monotonic() - started, 3)}
@@ -180,12 +182,27 @@ class HostedModel:
 
     def _raise_if_fatal(self, info: ErrorInfo, detail: str) -> None:
         if info.kind == "bad_key":
+            if not self._variable:
+                raise UserError("The server wants a key. Name its variable with --api-key-env.")
             # Providers quote part of the key, so their message is left out.
-            variables = " or ".join(self._variables)
-            raise UserError(f"The provider refused the key in {variables}. Check it.")
+            raise UserError(f"The provider refused the key in {self._variable}. Check it.")
         if info.kind == "no_credit":
-            raise UserError(f"The account has no credit. Add some, and run this again. {detail}")
-        if not self._has_answered and (info.kind == "rejected" or info.reason == "unreachable"):
+            raise UserError(
+                "The account has no credit, has spent its quota, or is suspended. The replies so "
+                f"far are kept, and the same command goes on from there. {detail}"
+            )
+        if info.kind == "ignores_limit":
+            raise UserError(
+                f"This server ignores the token limit. Leave max_tokens out of --sampler. {detail}"
+            )
+        # Where other requests were answered, in this run or before, the fault is this one's alone.
+        is_rejected = info.kind == "rejected" and not self._cache.has_replies()
+        if is_rejected and info.reason == "forbidden":
+            raise UserError(
+                "The provider denied access (403). Check that the account may use this model, "
+                f"from this region and network. {detail}"
+            )
+        if is_rejected or (info.reason == "unreachable" and not self._has_answered):
             raise UserError(
                 f"The first request failed. Check --model, --base-url and --sampler. {detail}"
             )
@@ -193,20 +210,12 @@ class HostedModel:
 
 def _is_worth_retrying(error: BaseException) -> bool:
     info = classify_error(error)
-    return info.kind == "transient" and (info.wait or 0) <= _LONGEST_RETRY_AFTER
+    return info.kind in ("transient", "malformed") and (info.wait or 0) <= LONGEST_RETRY_AFTER
 
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     asked = state.outcome and classify_error(state.outcome.exception()).wait
     return max(_BACKOFF(state), asked or 0)
-
-
-def _key(variables: Sequence[str], connection: Connection) -> str:
-    key = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
-    # A server of one's own often needs none.
-    if key is None and (connection.api_key_env or not connection.base_url):
-        raise UserError(f"Set {variables[0]} to your key.")
-    return key or "no-key-is-set"
 
 
 def letterboxed(picture: Image.Image) -> Image.Image:

@@ -1,6 +1,6 @@
 """How a hosted model is reached and paid for, and what it is asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
@@ -28,7 +28,10 @@ class Prices(Settings):
         }
         if any(rate and usage.get(name) is None for name, rate in rates.items()):
             return None
-        return round(sum(rate * (usage.get(name) or 0) for name, rate in rates.items()), 10)
+        cost = sum(rate * (usage.get(name) or 0) for name, rate in rates.items())
+        if self.picture and usage.get("pictures"):  # that price already covers the picture's tokens
+            cost -= rates["output_tokens"] * (usage.get("picture_tokens") or 0)
+        return round(cost, 10)
 
 
 class Connection(Settings):
@@ -71,3 +74,9 @@ class Sampler(Settings):
     send_seed: bool = True
     quality: str | None = None  # of an OpenAI picture
     output: Literal["text", "picture"] | None = None  # of Gemini; by default its name decides
+
+    def only(self, names: Collection[str]) -> Self:
+        """With all other settings switched off."""
+        others = {name: value for name, value in self if name not in names}
+        off = {name: False if isinstance(value, bool) else None for name, value in others.items()}
+        return self.model_copy(update=off)
