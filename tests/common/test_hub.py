@@ -1,8 +1,9 @@
 import errno
+import sys
 
 import pytest
 
-from tests.hub import hub_in_process
+from tests.hub import COMMIT, hub_in_process
 from visplan.common.errors import UserError
 from visplan.common.hub import download
 
@@ -46,3 +47,59 @@ def test_a_full_disk_is_named(fetched, monkeypatch):
     monkeypatch.setattr("huggingface_hub.file_download.http_get", fill)
     with pytest.raises(UserError, match="too full for lab/open"):
         download("lab/open", "dataset")
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    return lambda: monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def cache_by_file(name, kind, files, revision=COMMIT):
+    """As `load_dataset` and `from_pretrained` do, which leaves no list of files."""
+    from huggingface_hub import hf_hub_download
+
+    for file in files:
+        hf_hub_download(name, file, repo_type=kind, revision=revision)
+
+
+@every_kind
+@every_choice
+@pytest.mark.parametrize("revision", [COMMIT, "main"])
+def test_what_another_library_cached_opens_offline(fetched, offline, kind, include, revision):
+    cache_by_file("lab/open", kind, ["a.txt"], revision)
+    offline()
+    assert (download("lab/open", kind, include) / "a.txt").read_text() == "a.txt"
+    with pytest.raises(UserError, match="--revision v2"):
+        download("lab/open", kind, include, revision="v2")
+
+
+@pytest.mark.parametrize("fault", ["ProxyError", "ConnectTimeout", "ConnectError"])
+def test_the_cache_is_used_however_the_network_fails(fetched, monkeypatch, fault):
+    from huggingface_hub.utils import _http
+
+    folder = download("lab/open", "dataset")
+
+    def fail(*_, **__):
+        raise getattr(sys.modules[type(client).__module__.partition(".")[0]], fault)("No network.")
+
+    monkeypatch.setattr(client := _http.get_session(), "send", fail)
+    assert download("lab/open", "dataset") == folder
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["test-00000-of-00002.parquet", "test-00001-of-00002.parquet"],
+        ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"],
+    ],
+)
+@pytest.mark.parametrize("has_list", [True, False])
+def test_a_cache_that_lacks_a_shard_is_refused_offline(fetched, tmp_path, offline, names, has_list):
+    for name in (*names, "README.md"):
+        (tmp_path / "repository" / name).write_text(name)
+    download("lab/open", "model", names[:1]) if has_list else None
+    cache_by_file("lab/open", "model", ["a.txt", "b.txt", names[0]])
+    offline()
+    with pytest.raises(UserError, match=f"lacks {names[1]}. Run `hf download lab/open`"):
+        download("lab/open", "model")
+    assert (download("lab/open", "model", [names[0], "README.md"]) / names[0]).exists()

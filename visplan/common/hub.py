@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from visplan.common.console import warn
 from visplan.common.errors import NO_ROOM, UserError
 
 RepoType = Literal["model", "dataset"]
+Include = list[str] | Callable[[list[str]], list[str]] | None
 
 _ID = r"\w[\w.-]*/[\w.-]+"
 _MADE_BY_THE_HUB = {".gitattributes"}
+_NEVER_NEEDED = (".*", "*.md", "LICENSE*", "NOTICE*")  # other libraries do not download these
+_SHARD = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\.(?:parquet|arrow|safetensors|bin))")
 
 
 def is_hub_id(name: str) -> bool:
@@ -38,7 +43,7 @@ def commit_of(downloaded: Path) -> str:
 def download(
     name: str,
     kind: RepoType,
-    include: list[str] | Callable[[list[str]], list[str]] | None = None,
+    include: Include = None,
     exclude: Sequence[str] = (),
     revision: str | None = None,
 ) -> Path:
@@ -46,20 +51,21 @@ def download(
 
     `include` is glob patterns, or a function that chooses among the repository's file names.
     """
-    from huggingface_hub import HfApi, get_cached_repo_tree, snapshot_download
+    from huggingface_hub import HfApi, constants, snapshot_download
     from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
-    options: dict[str, Any] = {"repo_type": kind, "revision": revision}
+    api, options = HfApi(), dict[str, Any](repo_type=kind, revision=revision)
     try:
-        if callable(include):
-            try:
-                listed = HfApi().list_repo_files(name, **options)
-            except GatedRepoError:
+        try:
+            # With a timeout, because a compute node's firewall may drop the request in silence.
+            api.repo_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT, **options)
+        except Exception as error:
+            if folder := _cached(name, kind, include, exclude, revision):
+                return folder
+            if type(error).__name__ != "ReadTimeout":  # the Hub is there, and only slow
                 raise
-            except Exception:
-                listed = [file.path for file in get_cached_repo_tree(name, **options)]
-                options["local_files_only"] = True
-            include = include(listed)
+        if callable(include):
+            include = include(api.list_repo_files(name, **options))
         options |= {"allow_patterns": include, "ignore_patterns": list(exclude)}
         return Path(snapshot_download(name, **options))
     except UserError:
@@ -79,14 +85,79 @@ def download(
         elif getattr(error, "errno", None) in NO_ROOM or "No space left" in str(error):
             message = f"The disk is too full for {name}. Set HF_HOME to a larger one."
         else:
-            command = f"hf download {name}" + " --repo-type dataset" * (kind == "dataset")
-            command += f" --revision {revision}" if revision else ""
             message = (
                 f"'{name}' is not a folder here, and no Hub {kind} of that name could be fetched. "
                 f"Check the path or the id; for a private or gated {kind}, set HF_TOKEN. On a "
-                f"node without a network, first run `{command}` on one that has it."
+                f"node without a network, first run `{_command(name, kind, revision)}` on one that "
+                "has it."
             )
         raise UserError(message) from error
+
+
+def _command(name: str, kind: RepoType, revision: str | None) -> str:
+    command = f"hf download {name}" + " --repo-type dataset" * (kind == "dataset")
+    return command + (f" --revision {revision}" if revision else "")
+
+
+def _cached(
+    name: str, kind: RepoType, include: Include, exclude: Sequence[str], revision: str | None
+) -> Path | None:
+    """The snapshot in the cache, whichever library put it there. It must lack no file."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+    from huggingface_hub.utils import filter_repo_objects
+
+    if not (folder := _snapshot(name, kind, revision)):
+        return None
+    present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    fetch = f"Run `{_command(name, kind, revision)}` on a node that can reach the Hub."
+    try:
+        tree = get_cached_repo_tree(name, repo_type=kind, revision=folder.name)
+        listed = [file.path for file in tree]
+    except CachedRepoTreeNotFoundError:  # `load_dataset` and `from_pretrained` keep no list
+        listed = sorted(present.union(*map(_all_shards, present)))
+        _warn_once(
+            f"Using the cached files of {name} (commit {folder.name[:7]}), which may not be all "
+            f"that it has. {fetch}"
+        )
+    patterns = include(listed) if callable(include) else include
+    ignored = [*exclude, *_NEVER_NEEDED]
+    wanted = filter_repo_objects(listed, allow_patterns=patterns, ignore_patterns=ignored)
+    if missing := sorted(set(wanted) - present):
+        more = f" and {len(missing) - 1} more" * (len(missing) > 1)
+        raise UserError(
+            f"{name} cannot be fetched, and its cache lacks {missing[0]}{more}. {fetch}"
+        )
+    return folder
+
+
+def _snapshot(name: str, kind: RepoType, revision: str | None) -> Path | None:
+    from huggingface_hub import constants
+    from huggingface_hub.file_download import repo_folder_name
+
+    root = Path(constants.HF_HUB_CACHE).expanduser().resolve()
+    stored = root / repo_folder_name(repo_id=name, repo_type=kind)
+    snapshots = {path.name: path for path in stored.glob("snapshots/*")}
+    if (ref := stored / "refs" / (revision or "main")).is_file():
+        revision = ref.read_text().strip()
+    if revision or not snapshots:
+        return snapshots.get(revision or "")
+    # A download by commit leaves no note of which commit is the main branch.
+    newest = max(snapshots.values(), key=lambda path: path.stat().st_mtime)
+    _warn_once(f"{name} cannot be fetched, so its last cached commit is used: {newest.name[:7]}.")
+    return newest
+
+
+def _all_shards(file: str) -> list[str]:
+    """`test-00001-of-00003.parquet` names its fellows. Datasets count from 0, weights from 1."""
+    if not (match := _SHARD.fullmatch(file)):
+        return []
+    start, number, end, total = match.groups()
+    first = int(file.endswith((".safetensors", ".bin")))
+    return [f"{start}{n:0{len(number)}}{end}" for n in range(first, first + int(total))]
+
+
+_warn_once = cache(warn)
 
 
 def publish(folder: Path, name: str, kind: RepoType, public: bool, overwrite: bool) -> str:
@@ -108,7 +179,7 @@ def publish(folder: Path, name: str, kind: RepoType, public: bool, overwrite: bo
             repo_id=name,
             repo_type=kind,
             folder_path=folder,
-            ignore_patterns=[".*"],
+            ignore_patterns=[".*", "*/.*"],
             delete_patterns=["*"],
             commit_message="Export from visplan",
         )
