@@ -47,12 +47,13 @@ def test_offline_tracking_is_one_run_across_resumes_and_off_unless_asked_for(
         for record in records_in(log)
     ]
     runs = [
-        (record.run.run_id, record.run.run_group, record.run.project)
+        (record.run.run_id, record.run.run_group, record.run.project, record.run.resume)
         for record in records
         if record.HasField("run")
     ]
     assert len(runs) == 2
-    assert set(runs) == {(runs[0][0], "mazes", "visplan")}
+    # Without `resume`, `wandb sync` writes each part over the start of the one before.
+    assert set(runs) == {(runs[0][0], "mazes", "visplan", True)}
     rows = [
         {
             item.key or ".".join(item.nested_key): json.loads(item.value_json)

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
@@ -11,6 +12,7 @@ from visplan.common import console, files
 from visplan.common.answers import Answer
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
+from visplan.common.outputs import OutputFolder
 from visplan.training.config import RunConfig
 from visplan.training.run_folder import RunFolder
 
@@ -18,6 +20,7 @@ Row = dict[str, Any]
 Shown = tuple[Image.Image, Answer, Row]  # a puzzle, the answer to it, and its record
 
 _LONGEST_CAPTION = 300
+_TRACKING = "tracking.json"
 
 
 class MetricsLogger:
@@ -33,14 +36,11 @@ class MetricsLogger:
             return
         import wandb
 
-        # The id stays with the folder, so that every resume logs to one W&B run.
-        if not (stored := self._folder.path / "tracking.json").exists():
-            files.write_json(stored, {"id": secrets.token_hex(6)})
         try:
             self._wandb_run = wandb.init(
                 project=settings.project,
-                id=files.read_json(stored)["id"],
-                resume=None if settings.offline else "allow",
+                id=self._wandb_id(),
+                resume="allow",  # offline, it is kept in the log for `wandb sync`
                 entity=settings.entity,
                 group=settings.group,
                 name=settings.name or self._folder.path.resolve().name,
@@ -56,6 +56,15 @@ class MetricsLogger:
         self._wandb_run.config.update(config.as_dict(), allow_val_change=True)
         # W&B's own step may never fall, and ours does when a run goes back to a checkpoint.
         self._wandb_run.define_metric("*", step_metric="step")
+
+    def _wandb_id(self) -> str:
+        """It stays with the folder, so that every resume logs to one W&B run."""
+        with suppress(UserError):
+            stored = files.read_json(self._folder.path / _TRACKING)
+            if list(stored) == ["id"] and isinstance(stored["id"], str):
+                return stored["id"]
+        OutputFolder(self._folder.path).write_json(_TRACKING, {"id": (new := secrets.token_hex(6))})
+        return new
 
     def finish(self, failed: bool) -> None:
         if self._wandb_run:
