@@ -109,4 +109,5 @@ def _settings_like(example: Example) -> PuzzleSettings:
         "step_by_step": is_step_by_step(example),
         "cell_px": max(_CELL_PX, task.settings.min_cell_px),
     }
-    return registry.puzzle_settings(values | {key: fields[key] for key in task.blind_settings})
+    values |= {key: fields[key] for key in task.blind_settings if key in fields}
+    return registry.puzzle_settings(values)

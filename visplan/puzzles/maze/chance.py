@@ -16,25 +16,32 @@ _SAMPLED_CELLS = 40_000
 _MOST_CELLS = 150  # in a larger maze the sample would be too small to see a path twice
 
 
-def random_path(grid: Grid, algorithm: str, ends: str, draws: Draws) -> str:
+def random_path(
+    grid: Grid, algorithm: str, ends: str, draws: Draws, is_sorted: bool = False
+) -> str:
+    """`is_sorted` starts the path at the end that has the lower number."""
     passages = CARVERS[algorithm](grid, draws)
-    return written_path(grid, path_between(grid, passages, *ENDS[ends](grid, passages, draws)))
+    pair = ENDS[ends](grid, passages, draws)
+    return written_path(grid, path_between(grid, passages, *(sorted(pair) if is_sorted else pair)))
 
 
 @lru_cache(maxsize=1024)
-def commonest_path_share(grid: Grid, algorithm: str, ends: str) -> float:
+def commonest_path_share(grid: Grid, algorithm: str, ends: str, is_sorted: bool = False) -> float:
     if grid.cell_count > _MOST_CELLS:
         return 0.0
-    counts = path_counts(grid, algorithm, ends, samples := _SAMPLED_CELLS // grid.cell_count)
+    samples = _SAMPLED_CELLS // grid.cell_count
+    counts = path_counts(grid, algorithm, ends, samples, is_sorted)
     # Some path is always seen once, which says nothing.
     return (max(counts.values()) - 1) / (samples - 1)
 
 
-def path_counts(grid: Grid, algorithm: str, ends: str, samples: int) -> Counter[str]:
+def path_counts(
+    grid: Grid, algorithm: str, ends: str, samples: int, is_sorted: bool = False
+) -> Counter[str]:
     """Counts what `random_path` gives. The benchmarks' two carvers run on all samples at once."""
     draws, random = Draws("chance"), np.random.RandomState(0)
     if algorithm not in ("backtracking", "prim"):
-        return Counter(random_path(grid, algorithm, ends, draws) for _ in range(samples))
+        return Counter(random_path(grid, algorithm, ends, draws, is_sorted) for _ in range(samples))
     routes, each = _routes(grid, algorithm, samples, random), np.arange(samples)
 
     def distances(origins: NDArray[np.intp]) -> Any:
@@ -48,6 +55,8 @@ def path_counts(grid: Grid, algorithm: str, ends: str, samples: int) -> Counter[
             start, end = cells[(distances(start)[:, cells] + ties).argmax(axis=1)], start
     else:
         start, end = np.array([ENDS[ends](grid, (), draws) for _ in each]).T
+    if is_sorted:
+        start, end = np.minimum(start, end), np.maximum(start, end)
     from_start = distances(start).astype(np.int16)
     steps = from_start[each, end]
     is_off_path = from_start + distances(end) != steps[:, None]

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.grid import OUTSIDE, Cells, Floats
+from visplan.puzzles.maze.look import Look
+from visplan.puzzles.maze.painting import mark_coverage, wall_coverage
 from visplan.puzzles.maze.probes import ON_BORDER, probe_rows
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import border_strokes, cell_map, cell_mask
@@ -25,6 +27,7 @@ MARK_BLEED = 0.35  # cells around a mark in which JPEG can turn a blue line grey
 _WORKING_CELL_PX = (12, 16, 20)  # from 12 px up, a wall is too thick to slip through
 _NEAR_ENOUGH = 1.1
 _MARK_REDNESS = 80
+_DULLEST_PAPER = 220  # under shade and grain
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,20 @@ class Chart:
     puzzle: Pixels
     luma: Pixels
     lightness: Pixels  # of the darkest channel, so that only paper is light
+    paper: Mask
     cells: Cells
     inside: Mask
     corners: Mask  # where a watermark may be
     probes: Indices
     darkness: NDArray[np.float32]  # along each border
     standing: Mask  # for each border: a wall in the picture. AMAZE leaves exits in some rims
+    wall_width: float  # in cells. Thinner walls are read as if they had the plain width
     walls: Mask
+    corridors: Mask  # where a line can join the ends, which is never around the outside
     near_walls: Mask
     on_solution: Mask
     near_solution: Mask
-    marks: tuple[Indices, Indices]  # the red of the dot and of the ×
+    marks: tuple[Indices, Indices]  # the pixels of the start's and the end's, if they have any
     terminals: tuple[Indices, Indices]  # where a line counts as having reached each
     hidden: Mask  # under and around the marks, a line cannot be seen
     discoloured: Mask
@@ -79,29 +85,33 @@ def widened(mask: Mask, frame: Frame, cells: float) -> Mask:
 
 
 def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
-    cells, lightness = cell_map(maze.grid, frame), darkest(puzzle)
-    on_solution = cell_mask(maze.grid, frame, maze.on_solution)
+    grid, wall_width = maze.grid, max(WALL_WIDTH, maze.look.wall_width if maze.look else 0)
+    cells, lightness = cell_map(grid, frame), darkest(puzzle)
+    on_solution = cell_mask(grid, frame, maze.on_solution)
 
-    # AMAZE's marks are off centre and spill into other cells, so they are found by their colour.
-    reds, greens, blues = cv2.split(puzzle)
-    red = np.flatnonzero(cv2.subtract(reds, cv2.max(greens, blues)) > _MARK_REDNESS)
-    y, x = np.divmod(red, frame.width)
-    ends = (maze.start, maze.end)
-    centres = frame.to_pixels(maze.grid.centres[list(ends)])
-    to_start, to_end = (np.hypot(x - cx, y - cy) for cx, cy in centres)
-    marks = red[to_start <= to_end], red[to_start > to_end]
+    marks = _painted_marks(maze, maze.look, frame) if maze.look else _red_marks(maze, puzzle, frame)
     hidden, discoloured = np.zeros((2, *cells.shape), dtype=bool)
     terminals = []
-    for cell, centre, mark in zip(ends, centres, marks, strict=True):
-        nearby, distances = _around_mark(frame, mark, centre, maze.grid.mark_radius)
+    for cell, mark in zip((maze.start, maze.end), marks, strict=True):
+        # Where the path comes in by a gap, any mark is outside and hides nothing.
+        centre, inner = frame.to_pixels(grid.centres[cell]), mark[: 0 if maze.gaps else None]
+        radius = min(grid.mark_radius, 0.45 - wall_width / 2)
+        nearby, distances = _around_mark(frame, inner, centre, radius)
         covered = nearby[distances <= MARK_HALO]
-        discoloured.flat[nearby[distances <= MARK_BLEED]] = True
-        hidden.flat[covered] = True
         terminals.append(covered[cells.flat[covered] == cell])
+        if not maze.gaps:
+            discoloured.flat[nearby[distances <= MARK_BLEED]] = True
+            hidden.flat[covered] = True
 
-    probes = probe_rows(maze.grid, frame)
-    is_blank = (greens.take(probes[ON_BORDER]) > 230).mean(axis=1) > 0.5
-    walls = border_strokes(maze.grid, frame, WALL_WIDTH).cover(maze.walls)
+    probes, inside = probe_rows(grid, frame, wall_width), cells != OUTSIDE
+    if maze.look:
+        is_blank = np.isin(np.arange(len(grid.borders)), maze.gaps)
+        walls = wall_coverage(maze, maze.look, frame, wall_width) > 127
+    else:
+        is_blank = (puzzle[..., 1].take(probes[ON_BORDER]) > 230).mean(axis=1) > 0.5
+        walls = border_strokes(grid, frame, WALL_WIDTH).cover(maze.walls)
+    if maze.look and maze.look.marks == "cells":
+        hidden &= ~walls  # a filled cell ends at its walls
     near_walls = widened(walls, frame, LEEWAY - WALL_WIDTH / 2)
     return Chart(
         maze=maze,
@@ -109,13 +119,16 @@ def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
         puzzle=puzzle,
         luma=luma(puzzle),
         lightness=lightness,
+        paper=lightness > (_DULLEST_PAPER if maze.look else 250),
         cells=cells,
-        inside=cells != OUTSIDE,
+        inside=inside,
         corners=corners((frame.width, frame.height)),
         probes=probes,
         darkness=darkness(puzzle, probes),
         standing=maze.walls & ~is_blank,
+        wall_width=wall_width,
         walls=walls,
+        corridors=~walls & inside if maze.gaps else ~walls,
         near_walls=near_walls,
         on_solution=on_solution,
         near_solution=widened(on_solution, frame, LEEWAY),
@@ -124,6 +137,23 @@ def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
         hidden=hidden,
         discoloured=discoloured & ~near_walls,
     )
+
+
+def _red_marks(maze: Maze, puzzle: Pixels, frame: Frame) -> tuple[Indices, Indices]:
+    """AMAZE's marks are off centre and spill into other cells, so their colour finds them."""
+    reds, greens, blues = cv2.split(puzzle)
+    red = np.flatnonzero(cv2.subtract(reds, cv2.max(greens, blues)) > _MARK_REDNESS)
+    y, x = np.divmod(red, frame.width)
+    centres = frame.to_pixels(maze.grid.centres[[maze.start, maze.end]])
+    to_start, to_end = (np.hypot(x - cx, y - cy) for cx, cy in centres)
+    return red[to_start <= to_end], red[to_start > to_end]
+
+
+def _painted_marks(maze: Maze, look: Look, frame: Frame) -> tuple[Indices, Indices]:
+    bare = wall_coverage(maze, look, frame, look.wall_width) == 0
+    found = [np.flatnonzero((mark > 190) & bare) for mark in mark_coverage(maze, look, frame)]
+    start, end, *_ = *found, *np.empty((2, 0), np.intp)
+    return start, end
 
 
 def _working_frame(frame: Frame, drawn_width: float) -> Frame:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from visplan.puzzles.maze.chart import Chart, darkness, widened
+from visplan.puzzles.maze.chart import Chart, Indices, darkness, widened
 from visplan.puzzles.maze.grid import OUTSIDE
 from visplan.puzzles.maze.ink import Ink
 from visplan.puzzles.maze.probes import ON_BORDER
@@ -16,6 +16,8 @@ _PALEST_WALLS = 0.15  # of their darkness in the puzzle
 _FADED = 0.4, 0.16  # of the typical wall's darkness
 _MOST_OF_A_WALL_MISSING = 0.4, 0.7
 _MOST_OF_A_MARK_MISSING = 0.25, 0.7
+_PALEST_MARK = 0.25  # of its strength in the puzzle
+_GREYEST_MARK = 60  # levels between its channels
 _FAINTEST_ADDITION = 70  # grey levels
 _SMALLEST_ADDITION = 0.02  # square cells
 _INK_FRINGE, _PAINTED = 0.15, 0.4  # of the line's blueness
@@ -61,10 +63,9 @@ def find_damage(chart: Chart, drawing: Pixels, ink: Ink, watermark: Mask) -> Fau
         return _altered("wall_erased", *borders[erased[0]])
 
     for cell, mark in zip((chart.maze.start, chart.maze.end), chart.marks, strict=True):
-        red, green, blue = drawing.reshape(-1, 3)[mark].T.astype(np.int16)
-        purple = (blue - green > 12) & (green < 150)  # the line, blurred into the mark
-        coloured = (red - green > 12) | purple | inked[mark] | covered.take(mark)
-        is_stamped = chart.corners.take(mark).any() and np.mean(red - green > 12) > 0.15
+        shows, is_blurred_over = _still_marked(chart, drawing, ink, mark)
+        coloured = shows | is_blurred_over | inked[mark] | covered.take(mark)
+        is_stamped = chart.corners.take(mark).any() and np.mean(shows) > 0.15
         most = _MOST_OF_A_MARK_MISSING[bool(is_stamped)]
         if np.count_nonzero(~coloured) > most * len(mark):
             return _altered("mark_erased", cell)
@@ -72,10 +73,27 @@ def find_damage(chart: Chart, drawing: Pixels, ink: Ink, watermark: Mask) -> Fau
     wall_darkness = typical * float(np.median(before[walls, ::4]))
     clear = visible & ~probed.any(axis=0)
     barred = (clear & (after - before > max(30, 0.6 * wall_darkness))).mean(axis=1)
-    if len(added := np.flatnonzero(~chart.maze.walls & (barred > 0.5))):
+    is_open = ~walls if chart.maze.gaps else ~chart.maze.walls
+    if len(added := np.flatnonzero(is_open & (barred > 0.5))):
         return _altered("wall_added", *borders[added[0]])
     threshold = max(_FAINTEST_ADDITION, 0.5 * wall_darkness)
     return _find_addition(chart, drawing, ink.blue(_INK_FRINGE) | covered, threshold)
+
+
+def _still_marked(chart: Chart, drawing: Pixels, ink: Ink, mark: Indices) -> tuple[Mask, Mask]:
+    """Which of a mark's pixels have its colour, and which have the line blurred into them."""
+    after = drawing.reshape(-1, 3)[mark].astype(np.int16)
+    if chart.maze.look is None or len(mark) == 0:
+        red, green, blue = after.T
+        return red - green > 12, (blue - green > 12) & (green < 150)
+    before = chart.puzzle.reshape(-1, 3)[mark].astype(np.int16)
+    hue = (before - before.mean(axis=1, keepdims=True)).mean(axis=0)
+    has_hue = after @ hue > _PALEST_MARK * (before @ hue)
+    depth = (255 - after.min(axis=1)) / np.maximum(1, 255 - before.min(axis=1))
+    # An arrow may have no hue, and JPEG takes that of a thin ×.
+    is_grey, is_dark = np.ptp(after, axis=1) < _GREYEST_MARK, depth > _PALEST_MARK
+    shows = is_dark & (has_hue | is_grey | (not chart.maze.look.colour_names))
+    return shows, is_dark & dilated(ink.blue(_INK_FRINGE) & ink.deep(_INK_FRINGE), 2).take(mark)
 
 
 def _find_addition(chart: Chart, drawing: Pixels, fringe: Mask, threshold: float) -> Fault | None:

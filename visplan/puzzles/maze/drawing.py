@@ -110,9 +110,10 @@ def _with_numbers(picture: Image.Image, maze: Maze) -> Image.Image:
     numbered = picture.copy()
     pen = ImageDraw.Draw(numbered)
     size = maze.frame.cell_px * (0.45 if maze.grid.cell_count < 100 else 0.37)
+    colour = maze.look.ink if maze.look and maze.look.is_dark else _NUMBER_COLOUR
     for cell, (x, y) in enumerate(maze.frame.to_pixels(maze.grid.centres).tolist()):
         if cell not in (maze.start, maze.end):
-            write_centred(pen, (x, y, x, y), str(cell + 1), size, _NUMBER_COLOUR)
+            write_centred(pen, (x, y, x, y), str(cell + 1), size, colour)
     return numbered
 
 

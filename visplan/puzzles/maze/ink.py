@@ -61,7 +61,7 @@ def find_ink(drawing: Pixels, puzzle_luma: Pixels, expected_area: float) -> Ink:
 
 def grown(chart: Chart, line: Mask, steps: int) -> Mask:
     """By a pixel a step, and never across a wall."""
-    result, corridors = line.view(np.uint8), (~chart.walls).view(np.uint8)
+    result, corridors = line.view(np.uint8), chart.corridors.view(np.uint8)
     for step in range(steps):
         # Crosses and squares in turn grow nearly as a disc does.
         shape = cv2.getStructuringElement(cv2.MORPH_CROSS if step % 2 else cv2.MORPH_RECT, (3, 3))

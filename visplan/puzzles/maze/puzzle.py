@@ -12,6 +12,7 @@ from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.carving import is_tree, path_between
 from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.identity import canonical_key
+from visplan.puzzles.maze.look import Look
 from visplan.puzzles.maze.shapes import build_grid
 from visplan.puzzles.maze.style import PLAIN, Style
 
@@ -33,6 +34,7 @@ class Maze:
     source: str = "generated"
     style: Style = PLAIN
     is_diffthinker: bool = False  # whether it has their look, in which `style` plays no part
+    look: Look | None = None  # in place of `style`
 
     @property
     def shape(self) -> str:
@@ -41,6 +43,16 @@ class Maze:
     @property
     def size(self) -> int:
         return max(self.grid.rows, self.grid.columns)
+
+    @property
+    def gaps(self) -> tuple[int, ...]:
+        """The borders of the rim through which the path enters and leaves."""
+        return self.look.gaps if self.look else ()
+
+    @property
+    def has_unmarked_start(self) -> bool:
+        """Whether both ends look alike. The start is then the cell with the lower number."""
+        return self.look is not None and self.look.marks == "gaps" and len(self.gaps) == 2
 
     @cached_property
     def solution(self) -> tuple[int, ...]:
@@ -80,6 +92,10 @@ class Maze:
             **({} if self.style == PLAIN else {"style": self.style}),
             **({"diffthinker": True} if self.is_diffthinker else {}),
         }
+        if self.look:
+            # Under "style", so that a version that cannot read this look refuses the maze.
+            style = self.look.model_dump(exclude_defaults=True, exclude={"marks"})
+            fields |= {"marks": self.look.marks, "style": style}
         return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
@@ -92,10 +108,14 @@ class Maze:
             passages = tuple(sorted(grid.link_index[a, b] for a, b in fields["passages"]))
             frame = Frame(**fields["frame"])
             named = {name: fields[name] for name in _NAMED}
-            named["style"] = Style.from_json(fields["style"]) if "style" in fields else PLAIN
+            if "marks" in fields:
+                named["look"] = Look(marks=fields["marks"], **fields["style"])
+                named["look"].check_ends(grid, (fields["start"], fields["end"]))
+            elif "style" in fields:
+                named["style"] = Style.from_json(fields["style"])
             named["is_diffthinker"] = bool(fields.get("diffthinker"))
             maze = cls(grid, passages, fields["start"], fields["end"], frame, **named)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"A maze's `puzzle` column is damaged: {error!r}.") from error
         if not is_tree(grid, passages):
             raise UserError("A maze's `puzzle` column is damaged: it has no single solution.")

@@ -1,21 +1,27 @@
 """Anti-aliased lines and cell areas of a grid as pixels, worked out once for each frame."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
+import cv2
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.grid import Cells, Floats, Grid
+from visplan.puzzles.pixels import resize
 
 FULL = 127  # the coverage of a pixel that a line hides wholly
 
 _CACHE_BYTES = 128 * 2**20
 _CHUNK_PIXELS = 2**19
+_FINE_CELL_PX = 48  # lines that are drawn afresh are drawn this large, and then reduced
+_FRACTION_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,46 @@ def _rasterise(lines: Sequence[Floats], frame: Frame, width: float) -> Strokes:
         coverages.append(coverage[keep])
         np.add.at(lengths, owners[part], keep.sum(axis=(1, 2)))
     return Strokes(frame, np.concatenate(pixels), np.concatenate(coverages), lengths)
+
+
+def line_coverage(lines: Sequence[Floats], frame: Frame, width: float) -> NDArray[np.uint8]:
+    """From 0 to 255, for lines with round ends. It is quick without a cache."""
+    zoom = 2 ** max(1, math.ceil(math.log2(_FINE_CELL_PX / frame.cell_px)))
+    fine = np.zeros((frame.height * zoom, frame.width * zoom), np.uint8)
+    if lines:
+        points = (frame.to_pixels(np.concatenate(lines)) * zoom - 0.5) * 2**_FRACTION_BITS
+        whole, stops = points.round().astype(np.int32), accumulate(map(len, lines), initial=0)
+        # OpenCV's lines come out a pixel wider than it is asked for.
+        thickness = max(1, round(width * frame.cell_px * zoom - 1))
+        parts = [whole[start:stop] for start, stop in pairwise(stops)]
+        cv2.polylines(fine, parts, False, (255,), thickness, cv2.LINE_8, _FRACTION_BITS)
+    return resize(fine, (frame.width, frame.height))
+
+
+def square_wall_coverage(
+    grid: Grid, frame: Frame, standing: NDArray[np.bool_], width: float
+) -> NDArray[np.uint8]:
+    """From 0 to 255, for a square grid's walls with sharp corners."""
+    blocks = np.zeros((2 * grid.rows + 1, 2 * grid.columns + 1), np.float64)
+    blocks[::2, ::2] = 1  # without loops, some wall meets every corner
+    x, y = _border_blocks(grid)[standing].T
+    blocks[y, x] = 1
+
+    def overlaps(cells: int, pixels: int, offset: float) -> Floats:
+        """Of each pixel with each row, or each column, of blocks."""
+        sides = (np.arange(cells + 1)[:, None] + (-width / 2, width / 2)).ravel()
+        before = (offset + sides * frame.cell_px - np.arange(pixels)[:, None]).clip(0, 1)
+        return np.diff(before)
+
+    down = overlaps(grid.rows, frame.height, frame.top)
+    across = overlaps(grid.columns, frame.width, frame.left)
+    return (255 * down @ blocks @ across.T + 0.501).astype(np.uint8)
+
+
+@lru_cache(maxsize=256)
+def _border_blocks(grid: Grid) -> NDArray[np.intp]:
+    """Twice each border's middle."""
+    return np.asarray(np.sum(grid.border_lines, axis=1).round(), dtype=np.intp)
 
 
 def array_cache() -> LRUCache[Any, Any]:

@@ -1,27 +1,41 @@
 """Reading a drawing into the cells that its line visits, joins and crosses between."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import cv2
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from PIL import Image
 
 from visplan.puzzles.alignment import Registration, register
+from visplan.puzzles.alignment.colour import ColourCast
 from visplan.puzzles.cell_metrics import CELL_METRICS, cell_metrics
 from visplan.puzzles.example import Example, Verdict
-from visplan.puzzles.maze.chart import Chart, Indices, chart_for, widened
+from visplan.puzzles.maze.chart import MARK_HALO, Chart, Indices, chart_for, widened
 from visplan.puzzles.maze.damage import find_damage, find_watermark
 from visplan.puzzles.maze.grid import OUTSIDE, Link
 from visplan.puzzles.maze.ink import Ink, dash_reach, find_ink, grown
+from visplan.puzzles.maze.look import Look, doorway
 from visplan.puzzles.maze.probes import ALONG, border_probes
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import cell_map, cell_mask
 from visplan.puzzles.maze.rules import Fault, Route, verdict
 from visplan.puzzles.maze.shapes import ring_sizes
+from visplan.puzzles.maze.style import WALL_WIDTH
 from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
-from visplan.puzzles.pixels import Mask, Pixels, opened, pixels_of, remembered_pixels, size_of
+from visplan.puzzles.pixels import (
+    Mask,
+    Pixels,
+    brightest,
+    darkest,
+    opened,
+    pixels_of,
+    remembered_pixels,
+    size_of,
+)
 
 METRICS = (*CELL_METRICS, *PIXEL_METRICS, "amaze_pass_score")
 
@@ -32,6 +46,7 @@ _SOLID = 0.55
 _THINNEST_LINE, _THICK_LINE = 0.02, 0.3  # in cells
 # Square cells of stray ink that are let pass: bold, pale, and very pale.
 _SPECK, _PALE_PATCH, _SMUDGE = 0.008, 0.07, 0.6
+_LONGEST_TAIL = 1.2  # cells from a gap within which a line may run beside the outer wall
 _GREYED = 24  # a warm cast turns a flood grey, and leaves it this much less red than the marks
 _PALEST_FLOOD, _BLUEST_CAST = 14, 38  # of the paper: blue less red
 
@@ -39,10 +54,39 @@ _PALEST_FLOOD, _BLUEST_CAST = 14, 38  # of the paper: blue less red
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     maze, puzzle = Maze.from_json(example.puzzle), remembered_pixels(example.image)
     drawn, cells = pixels_of(drawing), max(size_of(puzzle)) / maze.frame.cell_px
-    registration = register(puzzle, drawn, cells)
+    if maze.look:
+        puzzle = _puzzle_on_white(maze.look, example.image)
+    registration = register(puzzle, _on_white(maze.look, drawn), cells)
     route, damage = read_drawing(maze, puzzle, registration)
     metrics = _amaze_metrics(example, maze, drawn)
     return registration.report(verdict(maze, route, damage, metrics))
+
+
+def _on_white(look: Look | None, pixels: Pixels) -> Pixels:
+    """With the look's paper made white and its ink black. Blue stays blue."""
+    if look is None:
+        return pixels
+
+    def light(colours: Pixels) -> Pixels:
+        # A negative would turn blue to orange, so only the lightness is reversed.
+        grey, white = darkest(colours), 255 - brightest(colours)
+        return colours - grey[..., None] + white[..., None] if look.is_dark else colours
+
+    paper, ink = light(np.array([[look.paper, look.ink]], np.uint8))[0].astype(float)
+    # A warm ink stays warm. JPEG greys its thin walls, and undoing its hue would turn them blue.
+    ink = np.minimum(ink, ink[2])
+    return ColourCast(((paper - ink) / 255).tolist(), ink.tolist()).undo(light(pixels))
+
+
+# The same array serves all of a puzzle's attempts, so that they share its chart. An entry holds
+# its picture, whose id therefore cannot be used again.
+_RECENT: LRUCache[tuple[Look, int], tuple[Image.Image, Pixels]] = LRUCache(4)
+
+
+def _puzzle_on_white(look: Look, picture: Image.Image) -> Pixels:
+    if (found := _RECENT.get((look, id(picture)))) is None:
+        found = _RECENT[look, id(picture)] = picture, _on_white(look, pixels_of(picture))
+    return found[1]
 
 
 def read_drawing(
@@ -67,7 +111,7 @@ def _is_flooded(chart: Chart, registration: Registration) -> bool:
         return False
     pixels, seen = replace(registration, cast=None).resample(chart.puzzle)
     seen = np.ones_like(chart.inside) if seen is None else seen
-    blank = (chart.lightness > 250) & ~chart.near_walls & seen
+    blank = chart.paper & ~chart.near_walls & seen
     red, blueness = pixels[..., 0], pixels[..., 2].astype(np.int16) - pixels[..., 0]
 
     def level(plane: NDArray[np.integer], where: Mask, percentile: int = 50) -> float:
@@ -77,7 +121,8 @@ def _is_flooded(chart: Chart, registration: Registration) -> bool:
     corridors = blank & chart.inside & ~chart.near_solution
     paper = level(blueness, corridors, 35)
     others = level(blueness, blank & ~chart.inside), level(blueness, blank & chart.on_solution, 20)
-    marks = np.concatenate(chart.marks)
+    # Only the plain marks are known to be fully red.
+    marks = np.concatenate(chart.marks)[: 0 if chart.maze.look else None]
     marks_red = red.take(marks[seen.take(marks)])
     dimmed = (np.percentile(marks_red, 75) if len(marks_red) else 0) - level(red, corridors, 65)
     return bool(
@@ -89,7 +134,7 @@ def _is_flooded(chart: Chart, registration: Registration) -> bool:
 
 
 def _route(chart: Chart, ink: Ink, watermark: Mask) -> Route:
-    maze, corridors = chart.maze, ~chart.walls
+    maze, corridors = chart.maze, chart.corridors
     deep, tinted = ink.deep(_VISIBLE), ink.tinted(_TINTED)
     # Blur darkens the side of every wall.
     line = deep & tinted & (~chart.near_walls | ink.blue(_VISIBLE))
@@ -101,7 +146,7 @@ def _route(chart: Chart, ink: Ink, watermark: Mask) -> Route:
     inked = np.flatnonzero(in_corridors & ~chart.hidden)
     if len(inked) == 0:
         # Marks in neighbouring cells can leave only their halos to draw in.
-        inked = np.flatnonzero(in_corridors & (chart.lightness > 250))
+        inked = np.flatnonzero(in_corridors & chart.paper)
     reached, at_cross, arrives = _connections(chart, joined, inked)
     if len(inked) and not arrives:
         if steps := dash_reach(chart, in_corridors & ~chart.hidden):
@@ -137,12 +182,17 @@ def _connections(chart: Chart, joined: Mask, inked: Indices) -> tuple[set[int], 
 def _stray_cells(chart: Chart, ink: Ink, line: Mask, solid: Mask) -> set[int]:
     elsewhere = ~(chart.near_solution | chart.hidden)
     stray = ((line & ink.blue(_VISIBLE)) | solid) & elsewhere
+    if chart.maze.gaps:
+        stray &= chart.inside | ~_near_gaps(chart, chart.maze.gaps, _LONGEST_TAIL)
     cells = _cells_with(chart, np.flatnonzero(stray), chart.area(_SPECK))
     if OUTSIDE in cells:
         # A signature in the margin is no part of the answer, unless it touches the maze.
-        beside = widened(chart.inside, chart.frame, 0.3) & ~chart.inside
+        reach = 0.3 + (chart.wall_width - WALL_WIDTH) / 2
+        beside = widened(chart.inside, chart.frame, reach) & ~chart.inside
         if np.count_nonzero(stray & beside) < chart.area(_SPECK):
             cells.remove(OUTSIDE)
+    if len(chart.maze.gaps) == 2 and _goes_around(chart, line):
+        cells.add(OUTSIDE)
     pale = (ink.local_blueness > _PALEST_FLOOD) & (ink.depth > 8) & elsewhere & chart.inside
     pale &= ~(chart.corners | chart.near_walls)
     if (area := np.count_nonzero(pale)) >= (least := max(12, chart.area(_PALE_PATCH))):
@@ -150,6 +200,26 @@ def _stray_cells(chart: Chart, ink: Ink, line: Mask, solid: Mask) -> set[int]:
         pale &= (ink.local_blueness > 2 * _PALEST_FLOOD) | (area > chart.area(_SMUDGE))
         cells |= _cells_with(chart, np.flatnonzero(opened(pale, 2)), least)
     return cells
+
+
+def _near_gaps(chart: Chart, gaps: Iterable[int], reach: float) -> Mask:
+    """Within `reach` cells of the spot just outside a gap."""
+    near = np.zeros(chart.cells.shape, np.uint8)
+    for gap in gaps:
+        middle, outward = doorway(chart.maze.grid, gap)
+        x, y = chart.frame.to_pixels(middle + outward * chart.wall_width / 2).astype(int).tolist()
+        cv2.circle(near, (x, y), round(reach * chart.frame.cell_px), (1,), cv2.FILLED)
+    return near.view(bool)
+
+
+def _goes_around(chart: Chart, line: Mask) -> bool:
+    """Whether ink outside the maze joins its two gaps, however far from the wall it runs."""
+    arrows = np.zeros_like(line)  # a line hardly shows on them
+    arrows.flat[np.concatenate(chart.marks)] = True
+    outside = (line | widened(arrows, chart.frame, MARK_HALO)) & ~chart.inside
+    _, pieces = cv2.connectedComponents(outside.view(np.uint8))
+    first, second = (line & _near_gaps(chart, [gap], 0.35) for gap in chart.maze.gaps)
+    return bool(np.intersect1d(pieces[first & ~second], pieces[second & ~first]).any())
 
 
 def _cells_with(chart: Chart, pixels: Indices, least_pixels: float) -> set[int]:
@@ -163,7 +233,7 @@ def _crossed_walls(chart: Chart, solid: Mask, dark: Mask) -> tuple[Link, ...]:
     walls = np.flatnonzero(chart.standing & np.logical_and(*on_both_sides))
     if len(walls) == 0:
         return ()
-    probes = np.moveaxis(border_probes(chart.maze.grid, chart.frame)[walls], 2, 0)
+    probes = np.moveaxis(border_probes(chart.maze.grid, chart.frame, chart.wall_width)[walls], 2, 0)
     inked = solid.take(probes)
     inked[[0, -1]] &= dark.take(probes[[0, -1]])
 
@@ -183,7 +253,10 @@ def _crossed_walls(chart: Chart, solid: Mask, dark: Mask) -> tuple[Link, ...]:
 
 
 def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels) -> dict[str, float]:
-    """As AMAZE's published code computes them: on the drawing as it came, with no registration."""
+    """As AMAZE's published code computes them: on the drawing as it came, with no registration.
+
+    Paper and ink are made plain before blue is looked for, because some inks would count as blue.
+    """
     assert example.target_image is not None
     target = remembered_pixels(example.target_image)
     if size_of(drawn) != size_of(target):
@@ -192,7 +265,7 @@ def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels) -> dict[str, flo
         mask = remembered_pixels(example.solution_mask, "L") > 127
     else:
         mask = cell_mask(maze.grid, maze.frame, maze.on_solution)
-    hsv = cv2.cvtColor(drawn, cv2.COLOR_RGB2HSV)
+    hsv = cv2.cvtColor(_on_white(maze.look, drawn), cv2.COLOR_RGB2HSV)
     blue = cv2.inRange(hsv, np.array((100, 50, 50)), np.array((130, 255, 255))) > 0
     solution = set(maze.solution)
     right, wrong = (_amaze_cells(example, maze, part) for part in (blue & mask, blue & ~mask))

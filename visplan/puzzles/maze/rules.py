@@ -30,9 +30,11 @@ class Fault(NamedTuple):
 def route_along(maze: Maze, path: Sequence[int]) -> Route:
     """For a written answer: its cells in order, from the dot."""
     reached, through_walls, broken = set(path[:1]), [], False
+    gaps = [maze.grid.borders[gap] for gap in maze.gaps]
     for step in pairwise(path):
         link = maze.grid.link_index.get(step)
-        if step[1] == OUTSIDE or (link is not None and maze.walls[link]):
+        leaves_by_wall = step[1] == OUTSIDE and step not in gaps
+        if leaves_by_wall or (link is not None and maze.walls[link]):
             through_walls.append(step)
         broken = broken or link is None or bool(through_walls)
         if not broken:

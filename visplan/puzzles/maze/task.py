@@ -3,25 +3,36 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 from PIL import Image, ImageDraw
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from visplan.common.answers import Answer
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
-from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict, example_of
+from visplan.puzzles.example import Example, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
-from visplan.puzzles.maze import diffthinker
+from visplan.puzzles.maze import diffthinker, painting
 from visplan.puzzles.maze.carving import CARVERS, ENDS
 from visplan.puzzles.maze.chance import commonest_path_share, random_path
 from visplan.puzzles.maze.drawing import MIN_NUMBERED_CELL_PX, PATH, as_asked, draw_pair, with_path
-from visplan.puzzles.maze.grid import OUTSIDE
+from visplan.puzzles.maze.grid import OUTSIDE, Grid
 from visplan.puzzles.maze.identity import split_of
-from visplan.puzzles.maze.moves import is_numbered, read_path, read_route, step_name, written_path
+from visplan.puzzles.maze.look import (
+    OPTIONS,
+    THICKEST_SLANTED_WALL,
+    Marks,
+    Options,
+    Paper,
+    WallWidth,
+    random_look,
+    usable_marks,
+    usable_widths,
+)
+from visplan.puzzles.maze.moves import is_numbered, read_path, read_route, written_path
+from visplan.puzzles.maze.prompts import hand_instructions, prompt_for, reasoning_for
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.reading import METRICS, judge_drawing
 from visplan.puzzles.maze.rules import Fault, Route, route_along, verdict
@@ -29,26 +40,13 @@ from visplan.puzzles.maze.shapes import MAX_SIZE, SHAPES, build_grid
 from visplan.puzzles.maze.style import MARGINS, random_style
 from visplan.puzzles.settings import Combination, ItemDraws, PuzzleSettings, Split
 from visplan.puzzles.task import DrawnTask, Point
+from visplan.puzzles.wear import WEAR_HELP, WearKind, optional
+
+__all__ = ["MazeSettings", "MazeTask", "prompt_for", "reasoning_for"]
 
 _MOST_CARVED_CELLS = 3_000_000  # bounds the search for a maze with a rare path length
 _PEN_WIDTH = 0.12  # cells. Thinner than our own path, because a hand wavers
-_DRAW = (
-    "Solve the maze. Draw one {colour} line from {start} to {end}, along the corridors and "
-    "through no wall. Leave the walls and both marks as they are."
-)
-_WRITE = "Solve the maze. Find the path from {start} to {end} that crosses no wall. "
-_BY_HAND = "Draw one stroke from {start} to {end}, through no wall."
-_WORDS = {"colour": "blue", "start": "the red dot", "end": "the red ×"}
-_DIFFTHINKER_WORDS = {"colour": "red", "start": "the yellow dot", "end": "the blue dot"}
-_MOVES = "Write it as moves with commas between. A move goes to the next {}, as seen on the page: "
-_NOTATION = {
-    "square": _MOVES.format("cell") + "up, down, left or right.",
-    "hexagon": _MOVES.format("hexagon")
-    + "left, right, up-left, up-right, down-left or down-right.",
-    "triangle": _MOVES.format("triangle")
-    + "left or right across a slanted side, or up or down across the level side.",
-    "circle": "Write the numbers of the cells between the dot and the ×, in order, as a JSON list.",
-}
+_LOOK_SETTINGS = ("marks", "wall_width", "paper", "wear", "margin")
 
 
 class MazeSettings(PuzzleSettings):
@@ -61,8 +59,20 @@ class MazeSettings(PuzzleSettings):
     question: Several[str] = ("solve",)
     algorithm: Several[str] = Field(("backtracking",), description="How the walls are carved.")
     ends: Several[str] = Field(("opposite",), description="Where the dot and the × go.")
-    style: Literal["plain", "varied", "diffthinker"] = Field(
+    style: Literal["plain", "varied", "diffthinker", "printed", "blocks", "mixed"] = Field(
         "plain", description="The walls' and marks' look."
+    )
+    marks: Several[Marks] | None = optional(
+        "How the ends are shown: gaps, arrows, discs, cells or dot-cross."
+    )
+    wall_width: Several[WallWidth] | None = optional(
+        f"In cells: up to {THICKEST_SLANTED_WALL}, or for squares up to 0.5, which gives blocks."
+    )
+    paper: Several[Paper] | None = optional("The background: white, tinted or dark.")
+    wear: Several[WearKind] | None = optional(WEAR_HELP)
+    margin: Several[NonNegativeFloat] | None = optional("Cells of paper around the outer wall.")
+    aspect: Several[PositiveFloat] | None = optional(
+        "Columns divided by rows. The size is then the longer side. Circles stay round."
     )
     min_path: PositiveInt | None = Field(None, description="The fewest cells in the solution.")
     max_path: PositiveInt | None = Field(None, description="The most cells in the solution.")
@@ -72,10 +82,50 @@ class MazeSettings(PuzzleSettings):
             raise ValueError(f"max_path is {self.max_path}; it must be at least 2 and min_path.")
         if combination.shape == "circle" and combination.rows != combination.columns:
             raise ValueError(f"{combination}: a circle's size is one number, its rings.")
-        if self.style == "diffthinker" and combination.shape != "square":
-            raise ValueError(f"{combination}: the diffthinker style has only square mazes.")
-        if (self.min_path or 0) > (cells := build_grid(*combination[:3]).cell_count):
+        if self.style in ("diffthinker", "blocks") and combination.shape != "square":
+            raise ValueError(f"{combination}: the {self.style} style has only square mazes.")
+        if self.aspect and combination.rows != combination.columns:
+            raise ValueError(f"{combination}: with aspect, a size is one number, the longer side.")
+        cells = min(grid.cell_count for grid in self._grids(combination))
+        if (self.min_path or 0) > cells:
             raise ValueError(f"{combination} has only {cells} cells: lower min_path.")
+        if options := self._options():
+            self._check_look(combination, options)
+
+    def _check_look(self, combination: Combination, options: Options) -> None:
+        if not usable_widths(options, combination.shape):
+            raise ValueError(f"{combination}: its walls can be {THICKEST_SLANTED_WALL} at most.")
+        for ends in self.ends:
+            if not usable_marks(options, combination.shape, ends):
+                raise ValueError(
+                    f"{combination}: gaps and arrows need both ends on the outer wall, and "
+                    f"'{ends}' ends may not be. Set ends to vertical or farthest-rim, or choose "
+                    "other marks."
+                )
+
+    def _options(self) -> Options | None:
+        """The style's, with any that were given in their place. None where there is no `Look`."""
+        given = {name: value for name in _LOOK_SETTINGS if (value := getattr(self, name))}
+        if self.style not in OPTIONS and given:
+            raise ValueError(
+                f"the {self.style} style takes no {' or '.join(given)}. "
+                f"These styles do: {', '.join(OPTIONS)}."
+            )
+        has_look = given or self.style in OPTIONS.keys() - {"plain"}
+        return OPTIONS[self.style]._replace(**given) if has_look else None
+
+    def _grids(self, combination: Combination) -> list[Grid]:
+        shape, size, least = combination.shape, combination.size, self.side_limits[0]
+        if not self.aspect or shape == "circle":
+            return [build_grid(*combination[:3])]
+        sides = [(size / max(1, aspect), size * min(1, aspect)) for aspect in self.aspect]
+        return [build_grid(shape, *(max(least, round(n)) for n in pair)) for pair in sides]
+
+    def _frame(self, grid: Grid, margin: float, like: Frame) -> Frame:
+        extent = Extent(grid.width, grid.height, margin, whole_pixels=False)
+        if self.cell_px:
+            return Frame.for_cell_size(extent, like.cell_px)
+        return Frame.for_canvas(extent, like.width)
 
     def _legible_cell_px(self, combination: Combination) -> float:
         if self.style == "diffthinker":
@@ -86,12 +136,17 @@ class MazeSettings(PuzzleSettings):
     def extent(self, combination: Combination) -> Extent:
         grid = build_grid(*combination[:3])
         margin = 0 if self.style == "diffthinker" else MARGINS[0]
+        if options := self._options():
+            margin = options.widest_margin
         return Extent(grid.width, grid.height, margin, whole_pixels=False)
 
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Maze:
-        grid = build_grid(*combination[:3])
+        grids = self._grids(combination)
+        grid = draws.choice(grids) if grids[1:] else grids[0]
+        if self.aspect:
+            frame = self._frame(grid, self.extent(combination).margin, frame)
         tries = min(20_000, max(500, _MOST_CARVED_CELLS // grid.cell_count))
         for _ in range(tries):
             algorithm = draws.choice(self.algorithm)
@@ -103,7 +158,7 @@ class MazeSettings(PuzzleSettings):
                     grid, passages, start, end, frame, algorithm, ends, combination.question
                 )
                 if (self.min_path or 0) <= len(maze.solution) <= (self.max_path or math.inf):
-                    return maze if self.style == "plain" else self._restyled(maze, draws)
+                    return self._restyled(maze, draws)
         raise UserError(
             f"None of {tries:,} mazes for {combination} was in the {split} split with a path of "
             f"{self.min_path or 2} to {self.max_path or grid.cell_count} cells. Widen min_path and "
@@ -111,12 +166,23 @@ class MazeSettings(PuzzleSettings):
         )
 
     def _restyled(self, maze: Maze, draws: ItemDraws) -> Maze:
-        if self.style == "diffthinker":
-            return replace(maze, is_diffthinker=True)
+        if options := self._options():
+            return self._with_look(maze, options, draws)
+        if self.style != "varied":
+            return replace(maze, is_diffthinker=self.style == "diffthinker")
         style = random_style(maze.grid, (maze.start, maze.end), draws)
         extent = Extent(maze.grid.width, maze.grid.height, draws.choice(MARGINS), False)
         frame = Frame.for_cell_size(extent, maze.frame.cell_px) if self.cell_px else maze.frame
         return replace(maze, style=style, frame=frame)
+
+    def _with_look(self, maze: Maze, options: Options, draws: ItemDraws) -> Maze:
+        ends = maze.start, maze.end
+        look, margin = random_look(options, maze.grid, ends, maze.ends, maze.frame.cell_px, draws)
+        maze = replace(maze, look=look, frame=self._frame(maze.grid, margin, maze.frame))
+        if maze.has_unmarked_start and maze.start > maze.end:
+            look = look.model_copy(update={"gaps": look.gaps[::-1]})
+            return replace(maze, start=maze.end, end=maze.start, look=look)
+        return maze
 
     def render(self, puzzle_json: str) -> Example:
         maze = Maze.from_json(puzzle_json)
@@ -126,10 +192,10 @@ class MazeSettings(PuzzleSettings):
 
 class MazeTask(DrawnTask):
     settings = MazeSettings
-    description = "Find the one path from the red dot to the red × that crosses no wall."
+    description = "Find the one path between two marks, or two gaps, that crosses no wall."
     verifier_version = 4
     metrics = METRICS
-    blind_settings = ("algorithm", "ends")
+    blind_settings = ("algorithm", "ends", "marks")
     hand_tool = "pen"
     counterparts: ClassVar = {"solve": "path", "path": "solve"}
 
@@ -150,11 +216,11 @@ class MazeTask(DrawnTask):
 
     def chance(self, example: Example) -> float:
         maze = Maze.from_json(example.puzzle)
-        return commonest_path_share(maze.grid, maze.algorithm, maze.ends)
+        return commonest_path_share(maze.grid, maze.algorithm, maze.ends, maze.has_unmarked_start)
 
     def guess(self, example: Example, draws: Draws) -> str:
         maze = Maze.from_json(example.puzzle)
-        return random_path(maze.grid, maze.algorithm, maze.ends, draws)
+        return random_path(maze.grid, maze.algorithm, maze.ends, draws, maze.has_unmarked_start)
 
     def traits(self, example: Example) -> Mapping[str, str | int]:
         return {"path_length": len(Maze.from_json(example.puzzle).solution)}
@@ -178,9 +244,8 @@ class MazeTask(DrawnTask):
         return max(0.0, right / len(solution) - mistakes / allowed) if right > 1 else 0.0
 
     def hand_tool_options(self, example: Example) -> dict[str, Any]:
-        words = _words(Maze.from_json(example.puzzle))
         return {
-            "instructions": _BY_HAND.format_map(words),
+            "instructions": hand_instructions(Maze.from_json(example.puzzle)),
             "pen": _pen_px(example) / example.image.width,
         }
 
@@ -194,8 +259,11 @@ class MazeTask(DrawnTask):
 
     def draw(self, example: Example, reply: str) -> Image.Image:
         maze = Maze.from_json(example.puzzle)
+        path = read_path(maze, reply, prompt_for(maze)) or []
+        if maze.look:
+            return painting.with_path(example.image, maze, maze.look, path)
         draw = diffthinker.with_path if maze.is_diffthinker else with_path
-        return draw(example.image, maze, read_path(maze, reply, prompt_for(maze)) or [])
+        return draw(example.image, maze, path)
 
     def reask(self, example: Example) -> Example:
         maze = Maze.from_json(example.puzzle)
@@ -210,11 +278,9 @@ class MazeTask(DrawnTask):
 
 
 def _draw_pair(maze: Maze) -> tuple[Image.Image, Image.Image]:
+    if maze.look:
+        return painting.draw_pair(maze, maze.look)
     return diffthinker.draw_pair(maze) if maze.is_diffthinker else draw_pair(maze)
-
-
-def _words(maze: Maze) -> dict[str, str]:
-    return _DIFFTHINKER_WORDS if maze.is_diffthinker else _WORDS
 
 
 def _pen_px(example: Example) -> int:
@@ -224,28 +290,3 @@ def _pen_px(example: Example) -> int:
 def _wording(maze: Maze) -> dict[str, Any]:
     answer = written_path(maze.grid, maze.solution)
     return {"prompt": prompt_for(maze), "target_text": answer, "reasoning": reasoning_for(maze)}
-
-
-def prompt_for(maze: Maze) -> str:
-    prompt = _DRAW if maze.question == "solve" else _WRITE + _NOTATION[maze.shape] + ANSWER_ALONE
-    return prompt.format_map(_words(maze))
-
-
-def reasoning_for(maze: Maze) -> str:
-    """A line for each corridor, and for each fork the ways that lead nowhere."""
-    grid, is_open, on_path = maze.grid, set(maze.passages), set(maze.solution)
-
-    def name(origin: int, goal: int) -> str:
-        at_end = goal == maze.end and is_numbered(maze.shape)
-        return "to the ×" if at_end else step_name(grid, origin, goal)
-
-    lines = ["Start at the yellow dot." if maze.is_diffthinker else "Start at the dot."]
-    steps: list[str] = []
-    for cell, following in pairwise(maze.solution):
-        exits = [other for other, border in grid.neighbours[cell] if border in is_open]
-        if wrong := [name(cell, other) for other in exits if other not in on_path]:
-            lines += [f"Go {', '.join(steps)}."] if steps else []
-            lines.append(f"A fork: going {' or '.join(wrong)} leads only to dead ends.")
-            steps = []
-        steps.append(name(cell, following))
-    return "\n".join([*lines, f"Go {', '.join(steps)}. That ends the path."])
