@@ -25,6 +25,7 @@ from visplan.puzzles.maze.raster import cell_map, cell_mask
 from visplan.puzzles.maze.rules import Fault, Route, verdict
 from visplan.puzzles.maze.shapes import ring_sizes
 from visplan.puzzles.maze.style import WALL_WIDTH
+from visplan.puzzles.maze.tracing import traced_strokes
 from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
 from visplan.puzzles.pixels import (
     Mask,
@@ -57,9 +58,11 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     if maze.look:
         puzzle = _puzzle_on_white(maze.look, example.image)
     registration = register(puzzle, _on_white(maze.look, drawn), cells)
-    route, damage = read_drawing(maze, puzzle, registration)
+    chart, pixels = _charted(maze, puzzle, registration)
+    route, damage = _read(chart, pixels, registration)
+    strokes = traced_strokes(chart, pixels) or None
     metrics = _amaze_metrics(example, maze, drawn)
-    return registration.report(verdict(maze, route, damage, metrics))
+    return registration.report(replace(verdict(maze, route, damage, metrics), reading=strokes))
 
 
 def _on_white(look: Look | None, pixels: Pixels) -> Pixels:
@@ -93,15 +96,24 @@ def read_drawing(
     maze: Maze, puzzle: Pixels, registration: Registration
 ) -> tuple[Route, Fault | None]:
     """The route that was drawn, and any harm done to the maze itself."""
+    return _read(*_charted(maze, puzzle, registration), registration)
+
+
+def _charted(maze: Maze, puzzle: Pixels, registration: Registration) -> tuple[Chart, Pixels]:
     scale = 1 if registration.matrix is None else registration.matrix[0, 0]
     chart = chart_for(maze, puzzle, scale * registration.drawing.shape[1])
-    pixels, _ = registration.resample(chart.puzzle)
+    return chart, registration.resample(chart.puzzle)[0]
+
+
+def _read(chart: Chart, pixels: Pixels, registration: Registration) -> tuple[Route, Fault | None]:
+    maze = chart.maze
     ink = find_ink(pixels, chart.luma, chart.area(_THINNEST_LINE * len(maze.solution)))
     watermark = find_watermark(chart, pixels, ink)
     route, damage = _route(chart, ink, watermark), find_damage(chart, pixels, ink, watermark)
     if _is_flooded(chart, registration):
         everywhere = frozenset(range(maze.grid.cell_count))
-        return replace(route, visited=everywhere), damage or Fault("rule_violation", "flooded")
+        route = replace(route, visited=everywhere)
+        damage = damage or Fault("rule_violation", "flooded")
     return route, damage
 
 

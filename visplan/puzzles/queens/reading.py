@@ -1,5 +1,6 @@
 """Reading a drawing into the cells that hold a queen, and any harm done to the board."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -61,7 +62,8 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
         mask[top:bottom, left:right] = True
     assert example.target_image is not None
     errors = pixel_errors(drawn, remembered_pixels(example.target_image), mask)
-    return registration.report(verdict(board, queens, damage, errors))
+    judged = verdict(board, queens, damage, errors)
+    return registration.report(replace(judged, reading=queens or None))
 
 
 def read_drawing(board: Queens, given: Pixels, drawn: Pixels) -> tuple[list[Cell], Fault | None]:
