@@ -12,7 +12,9 @@ from visplan.common.pictures import load_picture
 from visplan.data import open_data
 from visplan.puzzles import verify
 from visplan.puzzles.maze.carving import CARVERS
+from visplan.puzzles.maze.drawing import PATH
 from visplan.puzzles.maze.shapes import SHAPES
+from visplan.puzzles.registry import TASKS
 
 mazes = st.builds(
     lambda **values: generated(count=1, min_path=4, **values)[0],
@@ -125,3 +127,9 @@ def test_a_varied_style_changes_the_picture_and_not_the_verdicts(shape):
         assert usual.image.tobytes() != example.image.tobytes()
         assert verify(example, example.target_image).solved
         assert verify(example, example.image).reason == "no_path"
+
+
+def test_a_stroke_by_hand_may_have_one_point_or_none():
+    example, task = generated(size=4, count=1)[0], TASKS["maze"]
+    assert task.draw_by_hand(example, []) == example.image
+    assert task.draw_by_hand(example, [(70, 70)]).getpixel((70, 70)) == PATH

@@ -58,7 +58,7 @@ class MazeSettings(PuzzleSettings):
     task: Literal["maze"] = "maze"
     question: Several[str] = ("solve",)
     algorithm: Several[str] = Field(("backtracking",), description="How the walls are carved.")
-    ends: Several[str] = Field(("opposite",), description="Where the dot and the × go.")
+    ends: Several[str] = Field(("opposite",), description="Where the path starts and ends.")
     style: Literal["plain", "varied", "diffthinker", "printed", "blocks", "mixed"] = Field(
         "plain", description="The walls' and marks' look."
     )
@@ -226,7 +226,7 @@ class MazeTask(DrawnTask):
         return {"path_length": len(Maze.from_json(example.puzzle).solution)}
 
     def partial_credit(self, example: Example, answer: Answer, verdict: Verdict) -> float:
-        """The share of the path that is followed from the dot without a break, less mistakes."""
+        """The share of the path that is followed up to a break or a wrong turn, less mistakes."""
         maze, route, length = Maze.from_json(example.puzzle), verdict.answer, 0
         if isinstance(answer, str):
             path = read_path(maze, answer, prompt_for(maze)) or []
@@ -239,6 +239,12 @@ class MazeTask(DrawnTask):
         solution = set(maze.solution)
         right = min(len(route.reached & solution), len(solution) - 1)
         mistakes = max(len(route.visited - solution), len(route.through_walls), length - right)
+        # Nothing counts past the first wrong turn, or trying every branch would pay.
+        strays, neighbours = route.visited - solution, maze.grid.neighbours
+        for count, cell in enumerate(maze.solution[:right], start=1):
+            if any(other in strays and not maze.walls[link] for other, link in neighbours[cell]):
+                right = count
+                break
         # Entering every other cell forfeits all credit, however few of them there are.
         allowed = max(1, min(len(solution), maze.grid.cell_count - len(solution)))
         return max(0.0, right / len(solution) - mistakes / allowed) if right > 1 else 0.0
@@ -254,7 +260,11 @@ class MazeTask(DrawnTask):
         # Pillow names a pixel by its corner, and a page by its middle.
         stroke = [(x - 0.5, y - 0.5) for x, y in points]
         colour = diffthinker.RED if Maze.from_json(example.puzzle).is_diffthinker else PATH
-        ImageDraw.Draw(drawing).line(stroke, colour, _pen_px(example), "curve")
+        pen, width = ImageDraw.Draw(drawing), _pen_px(example)
+        if len(stroke) > 1:
+            pen.line(stroke, colour, width, "curve")
+        elif stroke:
+            pen.circle(stroke[0], width / 2, colour)
         return drawing
 
     def draw(self, example: Example, reply: str) -> Image.Image:
