@@ -1,18 +1,29 @@
 """Writing that a crash cannot leave half done, and reading UTF-8 text and JSON."""
 
+import errno
 import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
+from visplan.common.console import warn
 from visplan.common.errors import UserError
 
+LOCK, LEASE = ".lock", ".visplan-lease"
+
+_ENOTSUPP = 524  # the kernel's own number, which some network file systems pass on
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, _ENOTSUPP)
+# With these mount options of Lustre and NFS, a lock holds only on the machine that took it.
+_LOCAL_LOCKS = {"localflock", "nolock", "local_lock=all", "local_lock=flock"}
+_LEASE_SECONDS, _RENEWAL_SECONDS = 60.0, 1.0
 _SAVE_AS_UTF8 = 'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
 
 
@@ -104,10 +115,9 @@ def sync(path: Path) -> None:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Makes the folder, and keeps other visplan commands from writing to it."""
-    lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0.2)  # `is_claimed` holds it for an instant
+        lock = _flock(folder, 0.2) or _lease(folder)  # `is_claimed` holds it for an instant
     except Timeout:
         raise UserError(f"Another command is writing to {folder}. Wait for it to end.") from None
     except OSError as error:
@@ -119,13 +129,68 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def is_claimed(folder: Path) -> bool:
-    if not (folder / ".lock").exists():
-        return False
+    if renewed := _renewed_at(folder):
+        return time.time() - renewed < _LEASE_SECONDS
     try:
-        with FileLock(folder / ".lock", blocking=False):
-            return False
+        if (folder / LOCK).exists() and (lock := _flock(folder, 0)):
+            lock.release()
     except Timeout:
         return True
+    return False
+
+
+def _flock(folder: Path, seconds: float) -> BaseFileLock | None:
+    """The held lock, or None on a file system whose locks other machines would not see."""
+    mounts = [point for point in _mount_options() if folder.resolve().is_relative_to(point)]
+    if mounts and _mount_options()[max(mounts, key=len)] & _LOCAL_LOCKS:
+        return None
+    lock = FileLock(folder / LOCK, fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=seconds)
+    except OSError as error:
+        if error.errno in _NO_FLOCK:
+            return None
+        raise
+    return lock
+
+
+@cache
+def _mount_options() -> dict[str, set[str]]:
+    import psutil
+
+    return {each.mountpoint: set(each.opts.split(",")) for each in psutil.disk_partitions(all=True)}
+
+
+def _lease(folder: Path) -> BaseFileLock:
+    """A file that its holder keeps touching, so that a killed job's lease runs out."""
+    lease = SoftFileLease(
+        folder / LEASE,
+        lease_duration=_LEASE_SECONDS,
+        heartbeat_interval=_RENEWAL_SECONDS,
+        on_compromise=lambda _: warn(f"The lock on {folder} is lost. Another command may write."),
+    )
+    renewed, started, is_announced = _renewed_at(folder), time.monotonic(), False
+    while True:
+        try:
+            lease.acquire(timeout=2 * _RENEWAL_SECONDS)
+            return lease
+        except Timeout:
+            is_alive = _renewed_at(folder) not in (renewed, None)
+            if is_alive or time.monotonic() - started > 2 * _LEASE_SECONDS:
+                raise
+        if not is_announced:
+            warn(
+                f"{folder} is on a file system without locks, and a command that seems to have "
+                f"died holds its lease. Waiting {_LEASE_SECONDS:.0f} seconds for that to run out."
+            )
+            is_announced = True
+
+
+def _renewed_at(folder: Path) -> float | None:
+    # Opening the file makes NFS fetch its time anew.
+    with suppress(FileNotFoundError, NotADirectoryError), (folder / LEASE).open("rb") as file:
+        return os.fstat(file.fileno()).st_mtime
+    return None
 
 
 def refuse_foreign_files(folder: Path, marker: str, names: Iterable[str]) -> None:

@@ -264,7 +264,7 @@ class OutputFolder:
 
 def is_bookkeeping(name: str) -> bool:
     """Whether this is one of the hidden files that visplan keeps in an output folder."""
-    return name == ".lock" or (name.startswith(".") and ".visplan-" in name)
+    return name == files.LOCK or (name.startswith(".") and ".visplan-" in name)
 
 
 def _in_the_way(path: Path, why: str) -> UserError:
