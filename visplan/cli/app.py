@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 from visplan import __version__
 from visplan.cli import check, evaluate, export, generate, play, report, solve, sweep, train
 from visplan.common.errors import NO_ROOM, UserError
-from visplan.common.stopping import StoppedError
+from visplan.common.stopping import StoppedError, stop_with_launcher
 
 _new_app = partial(
     App,
@@ -56,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(50_000)  # the default of 700 spends seconds on the libraries' imports
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
+    stop_with_launcher()
     try:
         arguments = sys.argv[1:] if arguments is None else arguments
         _app_for(arguments)(arguments, exit_on_error=False, print_error=False)

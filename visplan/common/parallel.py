@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice, zip_longest
 from typing import Any, TypeVar
+
+from visplan.common.stopping import exit_with_parent
 
 T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -40,8 +41,7 @@ def process_mapper(workers: int) -> Iterator[Mapper]:
     if workers == 1:
         yield map
         return
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(workers, initializer=ignore_ctrl_c) as pool:
+    with ProcessPoolExecutor(workers, initializer=_start_worker) as pool:
 
         def lazy_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
             pending: deque[Future[list[Any]]] = deque()
@@ -57,6 +57,11 @@ def process_mapper(workers: int) -> Iterator[Mapper]:
                     future.cancel()
 
         yield lazy_map
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_parent()
 
 
 def _apply(function: Callable[[Any], Any], chunk: list[Any]) -> list[Any]:

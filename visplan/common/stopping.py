@@ -1,10 +1,12 @@
 """Requests to stop, which long work honours at a point where nothing is lost."""
 
+import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from visplan.common.distributed import DistributedContext
@@ -12,6 +14,8 @@ from visplan.common.distributed import DistributedContext
 # Launchers do not pass SIGUSR1 on, and kill soon after a SIGTERM. A file reaches every node.
 STOP_FILE_VARIABLE = "VISPLAN_STOP_FILE"
 
+_PARENT_VARIABLE = "VISPLAN_PARENT_PID"
+_POLL_SECONDS, _GRACE_SECONDS = 0.2, 120
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 _TRY_AGAIN = 75  # EX_TEMPFAIL
 
@@ -66,3 +70,41 @@ def ignore_stop_requests(_worker: int) -> None:
     """For loader processes, which must outlive the step that their trainer is finishing."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    exit_with_parent()
+
+
+def exit_with_parent() -> None:
+    """For a multiprocessing worker. A parent that is killed outright cannot end it."""
+
+    def watch(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=watch, args=[parent], daemon=True).start()
+
+
+def child_environment() -> dict[str, str]:
+    """Variables that make the visplan commands below this process stop when it is gone."""
+    return {_PARENT_VARIABLE: str(os.getpid())}
+
+
+def stop_with_launcher() -> None:
+    """If the sweep or torchrun that started this command is gone, it saves its work and stops."""
+    named = os.environ.pop(_PARENT_VARIABLE, "")
+    launchers = [int(named)] if named.isdigit() else []
+    launchers += [os.getppid()] if "TORCHELASTIC_RUN_ID" in os.environ else []
+    if not launchers:
+        return
+    import psutil
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            processes = list(map(psutil.Process, launchers))
+            while all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes):
+                time.sleep(_POLL_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_GRACE_SECONDS)  # it may be waiting for a process that has already gone
+        os._exit(128 + signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
