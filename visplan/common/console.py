@@ -7,6 +7,7 @@ All messages go through the `visplan` logger, so this leaves only the warnings, 
 
 import logging
 import sys
+import warnings
 
 from rich import progress
 from rich.console import Console
@@ -42,6 +43,16 @@ def log_to_console() -> logging.Logger:
     if not logger.handlers:
         logger.addHandler(ConsoleHandler())
     return logger
+
+
+def hide_library_noise() -> None:
+    """Drops two warnings of other libraries, which concern nothing that a user has asked for."""
+    # peft imports bitsandbytes wherever it is installed, and that looks for an optional CPU kernel.
+    logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(
+        lambda record: "gemm_4bit_forward" not in str(record.msg)
+    )
+    # Under mixed precision a norm's weights stay in fp32, and torch takes its unfused kernel.
+    warnings.filterwarnings("ignore", "Mismatch dtype between input and weight", UserWarning)
 
 
 def notice(message: str) -> None:
