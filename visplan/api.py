@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+_MOST_PICTURES = 20_000
 _MOST_SHOWN, _PANEL_PX, _CAPTION_PX = 100, 256, 40
 
 
@@ -247,6 +248,8 @@ def report(
     from visplan.reports.comparison import load_named
     from visplan.reports.page import write_report
 
+    if not 0 <= pictures <= _MOST_PICTURES:
+        raise UserError(f"pictures should be from 0 to {_MOST_PICTURES:,}.")
     return write_report(load_named(_folders_of(results), names), _path(out), pictures, overwrite)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 
 from cyclopts import Parameter
 
-from visplan.cli.options import Positive, Split
+from visplan.cli.options import Processes, Split
 from visplan.common.errors import UserError
 
 
@@ -25,7 +25,7 @@ def generate(
     step_by_step: bool = False,
     resolution: int | None = None,
     cell_px: str | None = None,
-    workers: Positive | None = None,
+    workers: Processes | None = None,
     overwrite: bool = False,
     **task_flags: Annotated[list[str], Parameter(show=False)],
 ) -> None:

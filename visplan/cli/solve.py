@@ -38,7 +38,9 @@ def solve(
     from visplan.common.errors import UserError
     from visplan.common.files import write_bytes
     from visplan.common.pictures import load_picture
+    from visplan.common.settings import check_numbers
 
+    check_numbers(cell_px=cell_px, seed=seed)
     if (kind := Image.registered_extensions().get(out.suffix.lower())) not in _FORMATS:
         raise UserError(f"--out must end in the name of one of these: {', '.join(_FORMATS)}.")
     if out.exists() and picture.exists() and out.samefile(picture):

@@ -1,13 +1,42 @@
 """Typed settings that refuse unknown keys and explain what is wrong."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from visplan.common.errors import UserError, suggestion
 
 T = TypeVar("T")
+
+# Numbers past these are slips, which would overflow, exhaust the memory or never finish. A key's
+# name has one meaning in all settings, and a field may set a lower limit of its own.
+_LARGEST, _SMALLEST = 10**12, 1e-30
+_LARGEST_OF: dict[str, float] = {
+    name: limit
+    for limit, names in {
+        2**10: "workers processes jobs layers vision_layers merge patch_px",
+        2**14: "cell_px gap_px picture_px resolution min_side max_side vit_min_side vit_max_side",
+        2**16: "width rank Sampler.steps loops warm_loops rare_warm_loops most_loops",
+        10**6: "batch_size accumulation generations repeats timeout",
+        10**7: "count max_tokens thought_tokens",
+        2**64: "seed seeds",
+        1e30: "lr muon_lr",  # a run that diverges says so by itself
+    }.items()
+    for name in names.split()
+}
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 200
 
 
 def as_list(value: object) -> object:
@@ -29,6 +58,32 @@ def check_choices(names: Iterable[str], choices: Iterable[str]) -> tuple[str, ..
     return lowered
 
 
+def check_magnitude(name: str, value: object) -> None:
+    """For validators. `name` is a key, or `Class.key` where the key has several meanings."""
+    if not isinstance(value, int | float):
+        return
+    key = name.rpartition(".")[2]
+    limit = _LARGEST_OF.get(name) or _LARGEST_OF.get(key, _LARGEST)
+    if not abs(value) <= limit:
+        raise ValueError(f"{_shown(value)} is out of range. The limit is {limit:,}.")
+    if 0 < abs(value) < (least := 1 if key in ("cell_px", "gap_px") else _SMALLEST):
+        raise ValueError(f"{value} is too small. The least is {least}.")
+
+
+def check_numbers(**values: object) -> None:
+    """The same limits, for arguments that are in no settings."""
+    for name, value in values.items():
+        try:
+            check_magnitude(name, value)
+        except ValueError as error:
+            raise UserError(f"{name}: {error}") from None
+
+
+def _shown(value: object) -> str:
+    is_endless = isinstance(value, int) and abs(value) > 10**40
+    return "a number of over 40 digits" if is_endless else _SHORT.repr(value)
+
+
 def assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (equals and key):
@@ -47,6 +102,14 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
         return values
 
+    @field_validator("*")
+    @classmethod
+    def _refuse_absurd_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        for each in value if isinstance(value, tuple) else [value]:
+            if isinstance(each, int | float):
+                check_magnitude(f"{cls.__name__}.{info.field_name}", each)
+        return value
+
     @classmethod
     def parse(cls, values: object, origin: str = "Settings") -> Self:
         try:
@@ -64,9 +127,9 @@ def _explain(error: ValidationError) -> str:
     elif problem["type"] == "missing":
         text = "this key is required."
     elif problem["type"] == "model_type":
-        text = f"expected a section of `key: value` lines, not {problem['input']!r}."
+        text = f"expected a section of `key: value` lines, not {_shown(problem['input'])}."
     else:
-        text = f"{problem['msg']}, not {problem['input']!r}."
+        text = f"{problem['msg']}, not {_shown(problem['input'])}."
     return f"{place}: {text}" if place else text
 
 

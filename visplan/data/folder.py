@@ -19,7 +19,7 @@ from visplan.common.files import claimed, read_json, write_json
 from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import Mapper, batched, process_mapper
 from visplan.common.seeds import digest
-from visplan.common.settings import differences
+from visplan.common.settings import check_numbers, differences
 from visplan.data import card
 from visplan.data.generated import distinct_puzzles, shortfall
 from visplan.data.parquet import FORMAT, arrow_schema, to_row
@@ -48,6 +48,7 @@ def generate_dataset(
     from datasets import Dataset
 
     check_split(split)
+    check_numbers(count=count, workers=workers)
     if count is None or workers < 1:
         raise UserError(f"count and workers must be 1 or more, not {count} and {workers}.")
     given = {key: value for key, value in settings.items() if value is not None}
@@ -66,6 +67,7 @@ def write_split(
     settings: PuzzleSettings, split: Split, out: Path, workers: int = 1, overwrite: bool = False
 ) -> int:
     """Adds a split to the folder and returns its number of rows, which no `workers` changes."""
+    check_numbers(workers=workers)
     wanted, outputs = settings.model_dump(mode="json"), OutputFolder(out)
     if inputs := settings.inputs():
         wanted["source_files"] = inputs
