@@ -33,6 +33,8 @@ def shard(model: Model, device: torch.device) -> None:
         root.set_reduce_scatter_unused_params(True)
     elif model.may_leave_weights_unused:
         model.register_forward_hook(_use_every_weight, prepend=True)
+    # FSDP takes the first module that runs for its root, and inference may run a block first.
+    root._get_fsdp_state()._lazy_init()
 
 
 def _use_every_weight(model: torch.nn.Module, _inputs: Any, loss: Tensor) -> Tensor:
