@@ -23,6 +23,9 @@ SHORT = "train.steps=3 train.lr=0.001 data.test=null eval.batch_size=1"
 LATENT = f"debug/flux2-klein {SHORT} train.batch_size=3"
 VLM = f"debug/llava {SHORT} objective.vision=adapted data.step_by_step=true data.validation.count=3"
 BAGEL = f"debug/bagel {SHORT} data.step_by_step=true"
+# The second of three groups spans both processes, and nine drawings split unevenly.
+RL = "debug/editor-rl train.steps=2 train.batch_size=9 nft.generations=3 data.test=null"
+SKIPPING = f"{RL} nft.old_decay=0 nft.kl_weight=0 lora=null train.lr=0.0001"
 SHARDED = "train.sharded=true"
 RUNS = {  # the settings of both, and what two processes add
     "ddp": (BUILTIN, "train.accumulation=2 train.workers=1"),
@@ -31,6 +34,8 @@ RUNS = {  # the settings of both, and what two processes add
     "sharded-latent": (LATENT, SHARDED),
     "sharded-vlm": (VLM, SHARDED),
     "sharded-bagel": (BAGEL, SHARDED),
+    "ddp-rl": (SKIPPING, ""),
+    "sharded-rl": (RL, SHARDED),
 }
 EACH = """
 import gc, json, sys
@@ -81,12 +86,16 @@ def test_two_ranks_give_the_weights_of_one_whole_or_sharded_and_resume_each_othe
         torch.testing.assert_close(weights(two), weights(one), rtol=0, atol=2e-4, msg=name)
         assert curve(one, "lr") == curve(two, "lr")
         assert curve(one, "validation_pass@1") == curve(two, "validation_pass@1") != []
-        for measure in ("loss", "grad_norm"):
+        for measure in ("loss", "grad_norm", "reward"):
             assert dict(curve(one, measure)) == pytest.approx(dict(curve(two, measure)), rel=1e-3)
         seen = [Path(run, "final/trained_keys.u64").read_bytes() for run in (one, two)]
         assert seen[0] == seen[1]
     for name in RUNS:
         assert shares[f"out=two/{name}"] == pytest.approx(0.5 if "sharded" in name else 1, abs=0.03)
+    shown = [
+        lines_in(f"{run}sharded-rl/samples/rollouts-00000002/samples.jsonl") for run in ("", "two/")
+    ]
+    assert shown[0] == shown[1]
     ids = [
         [row["id"] for row in lines_in(f"{run}/eval/records.jsonl")] for run in ("ddp", "two/ddp")
     ]

@@ -35,9 +35,9 @@ from visplan.models.editors.bagel.network import (
 from visplan.models.editors.bagel.sampling import Branches, Sampler, denoise, think
 from visplan.models.editors.canvas import Grid, to_signed, token_weights
 from visplan.models.editors.encoding import encoded_pictures, moved, on_device
-from visplan.models.editors.flow import FlowObjective, Share
+from visplan.models.editors.flow import FlowEditor, FlowObjective, Rollout, Share, sampling_times
 from visplan.models.interface import Reply, Request
-from visplan.models.model import Encoders, MemoryFootprint, Model, Sample, column
+from visplan.models.model import Encoders, MemoryFootprint, Sample, column
 from visplan.models.prompts import text_ids
 from visplan.models.random_init import sizes_of
 
@@ -130,7 +130,7 @@ class Architecture(Settings):
     size: Literal["tiny", "small", "14b"] = "tiny"
 
 
-class BagelEditor(Model):
+class BagelEditor(FlowEditor):
     architecture_settings, objective_settings, sampler_settings = Architecture, Objective, Sampler
     objective: Objective
     sampler: Sampler
@@ -266,48 +266,63 @@ class BagelEditor(Model):
         noise = torch.randn(shape, generator=seeded(seed), dtype=torch.float32)
         return on_device(noise, self.device)
 
-    def errors(self, samples: Sequence[Sample]) -> tuple[list[Tensor], Tensor]:
-        """Each target patch's squared error, and the summed cross-entropy of the thoughts."""
+    def _passes(
+        self, samples: Sequence[Sample], latents: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Each velocity's error as (pass, patch, channel), and the first pass's hidden states."""
         network, sizing = self.network, self.preparer().latent_sizing
-        sources, seen = (
-            [sample.tensors[name] for sample in samples if sample.details["shown"][place]]
-            for place, name in enumerate(("source", "vit"))
-        )
-        self._encode_together(sources + column(samples, "target"), seen)
         rows, aims = [], []
-        for sample in samples:
+        for sample, given in zip(samples, latents, strict=True):
             tensors, details = sample.tensors, sample.details
-            clean, grid = self.latents(tensors["target"]), sizing.grid(tensors["target"])
+            clean, grid = on_device(given, self.device).float(), sizing.grid(tensors["source"])
             noise = self.noise(grid, details["seed"])
             noisy = clean.lerp(noise, details["time"])
             puzzle = self._puzzle(tensors["source"], tensors["vit"], details["shown"])
             words = self._texts(details["prompt"], details["thought"])
             drawn = network.latents(noisy, grid, details["time"])
             rows.append([*self._texts(details["opening"]), *puzzle, *words, drawn])
-            aims.append((noisy, noise - clean, grid, details))
+            aims.append((noisy, noise - clean, grid, details["time"]))
+        noisies, velocities, grids, times = zip(*aims, strict=True)
         hidden, _ = network.decoder(rows, [Context()] * len(rows))
-        errors, thinking, labels = [], [], []
-        for row, states, (noisy, velocity, grid, details) in zip(rows, hidden, aims, strict=True):
-            predicted, thought = network.velocity(states, grid), details["thought"]
-            errors.append((predicted - velocity).square())
-            if self.objective.self_conditioning:
-                estimate = noisy - details["time"] * predicted.detach()
-                row.insert(-1, network.latents(estimate, grid, 0))
+        passes = [list(map(network.velocity, hidden, grids))]
+        if self.objective.self_conditioning:
+            for row, noisy, first, grid, time in zip(
+                rows, noisies, *passes, grids, times, strict=True
+            ):
+                row.insert(-1, network.latents(noisy - time * first.detach(), grid, 0))
+            again, _ = network.decoder(rows, [Context()] * len(rows))
+            passes.append(list(map(network.velocity, again, grids)))
+        both = zip(velocities, *passes, strict=True)
+        return [torch.stack(predicted) - velocity for velocity, *predicted in both], hidden
+
+    def _encode_shown(self, samples: Sequence[Sample], targets: list[Tensor]) -> None:
+        sources, seen = (
+            [sample.tensors[name] for sample in samples if sample.details["shown"][place]]
+            for place, name in enumerate(("source", "vit"))
+        )
+        self._encode_together(sources + targets, seen)
+
+    def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:
+        self._encode_shown(samples, [])
+        return self._passes(samples, column(samples, "clean"))[0]
+
+    def errors(self, samples: Sequence[Sample]) -> tuple[list[Tensor], Tensor]:
+        """Each target patch's squared error, and the summed cross-entropy of the thoughts."""
+        network, targets = self.network, column(samples, "target")
+        self._encode_shown(samples, targets)
+        errors, hidden = self._passes(samples, list(map(self.latents, targets)))
+        thinking, labels = [], []
+        for states, error, thought in zip(hidden, errors, column(samples, "thought"), strict=True):
             written = [*thought, network.markers.text_end] if thought else []
-            end_marker = len(states) - len(velocity) - 3
+            end_marker = len(states) - error.shape[1] - 3
             thinking.append(states[end_marker - len(written) : end_marker])
             labels += written
-        if self.objective.self_conditioning:
-            hidden, _ = network.decoder(rows, [Context()] * len(rows))
-            errors = [
-                (first + (network.velocity(states, grid) - velocity).square()) / 2
-                for first, states, (_, velocity, grid, _) in zip(errors, hidden, aims, strict=True)
-            ]
         wanted = on_device(torch.tensor(labels, dtype=torch.long), self.device)
         logits = network.logits(torch.cat(thinking))
-        return errors, functional.cross_entropy(logits, wanted, reduction="sum")
+        squared = [error.square().mean(dim=0) for error in errors]
+        return squared, functional.cross_entropy(logits, wanted, reduction="sum")
 
-    def forward(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
+    def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
         errors, thinking = self.errors(samples)
         weights = on_device(torch.cat(column(samples, "weights")), self.device)
         drawing = (torch.cat(errors).mean(dim=1) * weights).sum()
@@ -367,6 +382,26 @@ class BagelEditor(Model):
             kept = pictures if self.sampler.keep_steps else ()
             replies.append(Reply(pictures[-1], thought and thought.strip(), kept))
         return replies
+
+    @torch.no_grad()
+    def roll_out(self, requests: Sequence[Request]) -> list[Rollout]:
+        """A thought is part of what its drawing is conditioned on."""
+        with self.mixed_precision():
+            (*_, latents), grids, thoughts = self.sample(requests)
+        preprocessor, rollouts = self.preparer(), []
+        times = sampling_times(self.sampler.steps, self.sampler.shift)[:-1]
+        for row, (request, clean, grid) in enumerate(zip(requests, latents, grids, strict=True)):
+            source = preprocessor.latent_sizing.pixels(request.image)
+            tensors = {"source": source, "vit": self._vit_pixels_at_inference(source)}
+            details = {
+                "opening": preprocessor.ids(THINKING_PROMPT) if request.think else [],
+                "shown": (True, True),
+                "prompt": preprocessor.ids(request.prompt),
+                "thought": preprocessor.ids(thoughts.get(row, "")),
+            }
+            sample = Sample(tensors | {"clean": clean}, 1, details)
+            rollouts.append(Rollout(vae_decode(self.vae, clean, grid), sample, times))
+        return rollouts
 
     def footprint(self, request: Request, target: Reply) -> MemoryFootprint:
         preprocessor, llm = self.preparer(), self.network.sizes.llm

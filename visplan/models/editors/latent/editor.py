@@ -5,10 +5,10 @@ The flow transformer reads the noisy latents beside the source picture's clean o
 
 import textwrap
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ from visplan.models.editors.encoding import (
     on_device,
     stacked,
 )
-from visplan.models.editors.flow import FlowObjective, sampling_times
+from visplan.models.editors.flow import FlowEditor, FlowObjective, Rollout, sampling_times
 from visplan.models.editors.latent.pipeline import PipelineModel
 from visplan.models.interface import Reply, Request
 from visplan.models.model import (
@@ -43,9 +43,12 @@ from visplan.models.model import (
     parameter_count,
 )
 
+T = TypeVar("T")
 Velocity = Callable[[Tensor, Tensor], Tensor]
 
 ATTENTION_LAYERS = "to_q to_k to_v to_out.0 add_q_proj add_k_proj add_v_proj to_add_out".split()
+
+_DECODED_PIXELS = 256**2  # small drawings of RL are decoded together, up to this many
 
 # Each family fills in how the estimate joins its transformer's inputs.
 _STOCK_SELF_CONDITIONING = """\
@@ -121,7 +124,15 @@ class _Preparer:
         return Sample(tensors, weights.sum().item(), details)
 
 
-class LatentEditor(PipelineModel):
+def _by_size(results_of: Callable[[list[int]], Iterable[T]], pictures: Sequence[Tensor]) -> list[T]:
+    """One result for each picture. `results_of` is given all the rows of one size together."""
+    results: dict[int, T] = {}
+    for rows in buckets(range(len(pictures)), lambda row: pictures[row].shape):
+        results |= dict(zip(rows, results_of(rows), strict=True))
+    return [results[row] for row in range(len(pictures))]
+
+
+class LatentEditor(PipelineModel, FlowEditor):
     objective_settings: ClassVar[type[Objective]] = Objective
     sampler_settings: ClassVar[type[Sampler]] = Sampler
     negative_prompt: ClassVar[str] = ""
@@ -300,41 +311,73 @@ class LatentEditor(PipelineModel):
     def passes(self, samples: list[Sample]) -> list[list[Sample]]:
         return buckets(samples, lambda sample: sample.tensors["source"].shape)
 
-    def forward(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
+    def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
         return torch.stack([self._loss(bucket) for bucket in self.passes(list(samples))]).sum()
 
     def _loss(self, samples: list[Sample]) -> Tensor:
+        errors = self._errors(samples, self._latents(column(samples, "target")))
+        weights = on_device(torch.stack(column(samples, "weights")), self.device)
+        return (errors.square().mean(dim=1).mean(dim=2) * weights).sum()
+
+    def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:
+        def errors_of(rows: list[int]) -> Sequence[Tensor]:
+            bucket = [samples[row] for row in rows]
+            return self._errors(bucket, column(bucket, "clean")).unbind()
+
+        return _by_size(errors_of, column(samples, "source"))
+
+    def _errors(self, samples: list[Sample], latents: Sequence[Tensor]) -> Tensor:
+        """Of the velocity, as (sample, pass, token, channel), for pictures of one size."""
         prompts = [
             self.negative_prompt if sample.details["dropped"] else sample.details["prompt"]
             for sample in samples
         ]
         context = self.context(column(samples, "source"), prompts)
-        clean = stacked(self._latents(column(samples, "target")), self.device).float()
+        clean = stacked(latents, self.device).float()
         noise = self.noise(context.grid, column(samples, "seed"))
         times = on_device(torch.tensor(column(samples, "time")), self.device)
         noisy = clean.lerp(noise, times[:, None, None])
-        predicted = self.velocity(context, training=True)(noisy, times)
-        errors = torch.square(predicted - (noise - clean))
+        predicted = [self.velocity(context, training=True)(noisy, times)]
         if self.objective.self_conditioning:
-            context = context.with_estimate(noisy - times[:, None, None] * predicted)
-            predicted = self.velocity(context, training=True)(noisy, times)
-            errors = (errors + torch.square(predicted - (noise - clean))) / 2
-        weights = on_device(torch.stack(column(samples, "weights")), self.device)
-        return (errors.mean(dim=2) * weights).sum()
+            context = context.with_estimate(noisy - times[:, None, None] * predicted[0])
+            predicted.append(self.velocity(context, training=True)(noisy, times))
+        return torch.stack(predicted, dim=1) - (noise - clean)[:, None]
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        def replies_to(rows: list[int]) -> list[Reply]:
+            stages, grid = self._sample([pictures[i] for i in rows], [requests[i] for i in rows])
+            drawn = [self._pictures(latents, grid) for latents in stages]
+            return [Reply(last, steps=steps) for *steps, last in zip(*drawn, strict=True)]
+
         pictures = [self._pixels(request.image) for request in requests]
-        replies: dict[int, Reply] = {}
-        for bucket in buckets(range(len(requests)), lambda index: pictures[index].shape):
-            drawn = self._sample([pictures[i] for i in bucket], [requests[i] for i in bucket])
-            replies |= dict(zip(bucket, drawn, strict=True))
-        return [replies[index] for index in range(len(requests))]
+        return _by_size(replies_to, pictures)
+
+    @torch.no_grad()
+    def roll_out(self, requests: Sequence[Request]) -> list[Rollout]:
+        def rollouts_of(rows: list[int]) -> Iterator[Rollout]:
+            sources, asked = [pictures[i] for i in rows], [requests[i] for i in rows]
+            (*_, latents), grid = self._sample(sources, asked)
+            at_once = max(1, _DECODED_PIXELS // sources[0].shape[:2].numel())
+            drawings, times = (
+                self._pictures(latents, grid, at_once),
+                self._timesteps(len(latents[0])),
+            )
+            for source, request, clean, drawn in zip(
+                sources, asked, latents, drawings, strict=True
+            ):
+                details = {"prompt": request.prompt, "dropped": False}
+                sample = Sample({"source": source, "clean": clean}, 1, details)
+                yield Rollout(drawn, sample, times[:-1])
+
+        pictures = [self._pixels(request.image) for request in requests]
+        return _by_size(rollouts_of, pictures)
 
     def _pixels(self, picture: Image.Image) -> Tensor:
         return canvas.to_bytes(picture, canvas.canvas_size(picture.size, self.sampler.resolution))
 
-    def _sample(self, pictures: list[Tensor], requests: list[Request]) -> list[Reply]:
+    def _sample(self, pictures: list[Tensor], requests: list[Request]) -> tuple[list[Tensor], Grid]:
+        """The clean latents that each kept step predicts, and then the result."""
         context = self.context(pictures, [request.prompt for request in requests])
         contexts = [context]
         if self._uses_negative_prompt:
@@ -348,13 +391,12 @@ class LatentEditor(PipelineModel):
                 if negative:
                     velocity = self._guided(velocity, *negative)
             if self.sampler.keep_steps:
-                expected.append(self._pictures(latents - time * velocity, context.grid))
+                expected.append(latents - time * velocity)
             if self.sampler.self_conditioning:
                 shown = [each.with_estimate(latents - time * velocity) for each in contexts]
                 predictors = [self.velocity(each, training=False) for each in shown]
             latents = latents + (next_time - time) * velocity
-        drawn = self._pictures(latents, context.grid)
-        return [Reply(last, steps=steps) for *steps, last in zip(*expected, drawn, strict=True)]
+        return [*expected, latents], context.grid
 
     def _unshifted_timesteps(self) -> list[float]:
         return list(np.linspace(1, 1 / self.sampler.steps, self.sampler.steps))
@@ -367,11 +409,13 @@ class LatentEditor(PipelineModel):
         scheduler.set_timesteps(sigmas=self._unshifted_timesteps(), mu=self._log_shift(tokens))
         return list(scheduler.sigmas.tolist())
 
-    def _pictures(self, latents: Tensor, grid: Grid) -> list[Image.Image]:
-        """One at a time, because decoding takes more memory than denoising."""
+    def _pictures(self, latents: Tensor, grid: Grid, at_once: int = 1) -> list[Image.Image]:
+        """Few at a time, because decoding takes more memory than denoising."""
         if not latents.isfinite().all():
             raise FloatingPointError("the latents are not finite")
-        return [canvas.to_picture(self._decode(row, grid)) for row in latents.to(self._vae().dtype)]
+        batches = latents.to(self._vae().dtype).split(at_once)
+        decoded = (self._decode(batch.flatten(0, 1), grid) for batch in batches)
+        return [canvas.to_picture(signed) for batch in decoded for signed in batch.split(1)]
 
     def footprint(self, request: Request, target: Reply) -> MemoryFootprint:
         width, height = size = canvas.canvas_size(request.image.size, self.sampler.resolution)
