@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from tests.drawings import WRONG, Sketch
 from tests.helpers import QUESTIONS, SMALL, generated
 from visplan.common.errors import UserError
 from visplan.common.pictures import png_bytes
@@ -18,10 +19,11 @@ from visplan.puzzles.maze.drawing import PATH
 from visplan.puzzles.maze.moves import written_path
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.registry import TASKS
-from visplan.puzzles.rewards import partial_credit, readable, solved
+from visplan.puzzles.rewards import partial_credit, readable, solved, solved_and_credit
 
 REWARDS = solved, partial_credit, readable
 SHAPES = ["square", "hexagon", "triangle", "circle"]
+DRAWN = [(task, question) for task, question in QUESTIONS if TASKS[task].form(question) == "drawn"]
 
 
 @cache
@@ -195,6 +197,46 @@ def test_a_drawn_path_earns_as_a_written_one_does_and_a_flood_earns_nothing(shap
     wiped = example.target_image.copy()
     ImageDraw.Draw(wiped).rectangle((0, 0, wiped.width // 3, wiped.height), "white")
     assert all_paid(example, wiped) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_flood_of_any_extent_earns_less_than_stopping_at_the_first_fork(shape):
+    for example in examples("maze", "solve", 2, shape=shape, min_path=9):
+        maze = Maze.from_json(example.puzzle)
+        entered = {maze.start: maze.start}  # each cell in the order of a flood, and from where
+        for cell in (waiting := [maze.start]):
+            for other, border in maze.grid.neighbours[cell]:
+                if other not in entered and not maze.walls[border]:
+                    entered[other] = cell
+                    waiting.append(other)
+        first_stray = next(cell for cell in entered if cell not in maze.solution)
+        before_fork = maze.solution.index(entered[first_stray]) + 1
+        sketch, drawn = Sketch(example), 1
+        ends = {waiting.index(first_stray), waiting.index(maze.end), len(waiting) - 1}
+        for end in sorted(end for end in ends if end >= waiting.index(first_stray)):
+            cells, drawn = waiting[drawn : end + 1], end + 1
+            sketch.stroke(*(sketch.through([entered[cell], cell]) for cell in cells))
+            earned = solved_and_credit(example, sketch.marks_on_top().picture)
+            assert earned[0] == 0
+            assert earned[1] < before_fork / len(maze.solution)
+
+
+@pytest.mark.parametrize("fault", ["wall_erased", "wall_added", "scribble", "mark_erased"])
+def test_a_right_path_in_an_altered_maze_earns_nothing(fault):
+    (example,) = examples("maze", "solve", shape="square", min_path=9)
+    sketch = WRONG[fault][0](Sketch(example), np.random.default_rng(0))
+    assert solved_and_credit(example, sketch.picture) == (0, 0)
+
+
+@pytest.mark.parametrize(("task", "question"), DRAWN)
+def test_no_drawing_earns_anything_for_painting_over_its_puzzle(task, question):
+    (example,) = examples(task, question)
+    right, (width, height) = example.target_image, example.image.size
+    assert solved_and_credit(example, right) == (1, 1)
+    for colour in ("white", "black", PATH):
+        for box in ((0, 0, width, height), (0, height // 3, width, 2 * height // 3)):
+            (painted := right.copy()).paste(colour, box)
+            assert solved_and_credit(example, painted) == (0, 0), (colour, box)
 
 
 @pytest.mark.parametrize("size", [4, 5, 8])
