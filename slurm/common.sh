@@ -1,12 +1,60 @@
 # What the job scripts share: the site's settings, launching, and outliving the time limit.
 
+python_on_path() {
+  command -v python || command -v python3 || true
+}
+
+set_up_failed() {
+  echo "A line of $VISPLAN_SITE failed, at: $1" >&2
+  exit 2
+}
+
+python_before=$(python_on_path) job_arguments=("$@")
+# conda and module read unset variables, and a sourced `activate` reads our arguments as its own.
+set +euo pipefail --
 source "$VISPLAN_SLURM/site.env"
-# A site file may have been saved on Windows.
-eval "$(sed -e '1s/^\xef\xbb\xbf//' -e 's/\r$//' "$VISPLAN_SITE")"
+# A site file may have been saved on Windows, or hold the earlier default, which looked too soon.
+site_lines=$(sed -e '1s/^\xef\xbb\xbf//' -e 's/\r$//' \
+  -e '/^PYTHON=${VISPLAN_PYTHON:-$(command -v python || command -v python3)}/d' "$VISPLAN_SITE") &&
+  bash -n <<<"$site_lines" || {
+  echo "Cannot read $VISPLAN_SITE as bash." >&2
+  exit 2
+}
+# Only the site's own lines count: within conda or module, a command may fail by design.
+trap '[[ ${BASH_SOURCE[0]} != */common.sh ]] || set_up_failed "$BASH_COMMAND"' ERR
+eval "$site_lines"$'\n:'
+trap - ERR
+set -eo pipefail -- "${job_arguments[@]}"
+[[ ${GPUS##*:} != *(0) ]] || GPUS=0
+
+eval "site_$(declare -f prepare)"
+
+# Runs the site's `prepare`, and then chooses the Python.
+prepare() {
+  set -E +euo pipefail
+  trap '[[ ${FUNCNAME[0]} != site_prepare || $BASH_SUBSHELL != 0 ]] ||
+    set_up_failed "$BASH_COMMAND"' ERR
+  site_prepare
+  trap - ERR
+  set +Eu -eo pipefail
+  [ -z "$PYTHON" ] || return 0
+  local after candidates=()
+  after=$(python_on_path)
+  [ "$after" = "$python_before" ] || candidates+=("$after")
+  for PYTHON in "${candidates[@]}" "${VISPLAN_PYTHON-}" "$python_before"; do
+    [ -z "$PYTHON" ] || ! "$PYTHON" -c 'import visplan.cli.app' 2>/dev/null || return 0
+  done
+  echo "No Python here has visplan. In $VISPLAN_SITE, set PYTHON or activate it in prepare." >&2
+  exit 2
+}
+
+gpus_a_node() {
+  local asked=${VISPLAN_GPUS:-$GPUS}
+  echo "${SLURM_GPUS_ON_NODE:-${asked##*:}}"
+}
 
 processes_a_node() {
-  local gpus=${SLURM_GPUS_ON_NODE:-${GPUS##*:}}
-  echo $((gpus > 0 ? gpus : CPU_PROCESSES))
+  echo $(($(gpus_a_node) > 0 ? $(gpus_a_node) : CPU_PROCESSES))
 }
 
 # Runs a visplan command under accelerate, on every GPU of every node of the job.
@@ -18,7 +66,7 @@ launch() {
   fi
   config=$VISPLAN_SLURM/../configs/accelerate/$ACCELERATE_CONFIG.yaml
   [ -f "$config" ] || config=$ACCELERATE_CONFIG
-  [ "$GPUS" != 0 ] || export ACCELERATE_USE_CPU=true
+  (($(gpus_a_node) > 0)) || export ACCELERATE_USE_CPU=true
   first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
   first=$(scontrol show node "$first" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
   # Each node learns its own number only once srun has started it.

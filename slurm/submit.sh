@@ -19,12 +19,49 @@ site=${VISPLAN_SITE:-site.env}
 [ -f "$site" ] || refuse "There is no $site. Copy $VISPLAN_SLURM/site.env there, and fill it in."
 VISPLAN_SITE=$(realpath -- "$site")
 export VISPLAN_SLURM VISPLAN_SITE
+gpus_asked=${GPUS-}
 source "$VISPLAN_SLURM/common.sh"
+
+# Adds the site's options to those of a job without GPUs, except the ones that are about GPUs.
+add_cpu_options() {
+  local name value gpu_feature='gpu|nvidia|rtx|(^|[^a-z0-9])([abhlptv]|g[bh]|mi)[0-9]+'
+  while (($#)); do
+    case $1 in
+      --*=*) name=${1%%=*} value=${1#*=} ;;
+      -[GCpw]?*) name=${1:0:2} value=${1:2} ;;
+      *) name=$1 value= ;;
+    esac
+    local words=("$1")
+    shift
+    if [[ -z $value && ${1:--} != -* ]]; then
+      value=$1 words+=("$1")
+      shift
+    fi
+    case $name in
+      -G | --gpu* | --*-per-gpu | --gres-flags) ;;
+      --gres | --tres-per-task)
+        value=$(tr , '\n' <<<"$value" | sed -E '/^(gres[:\/])?(gpu|mps|shard)\b/d' | paste -sd,)
+        [ -z "$value" ] || options+=("$name=$value")
+        ;;
+      -C | --constraint | --prefer)
+        [[ $is_moved || ${value,,} =~ $gpu_feature ]] || options+=("${words[@]}")
+        ;;
+      -p | --partition | -w | --nodelist) [ "$is_moved" ] || options+=("${words[@]}") ;;
+      *) options+=("${words[@]}") ;;
+    esac
+  done
+}
 
 given=()
 while [[ ${1-} == -* ]]; do
   case $1 in
-    --array=*) given+=("$1${CELLS_AT_ONCE:+%$CELLS_AT_ONCE}") ;;
+    --array=*)
+      given+=("$1${CELLS_AT_ONCE:+%$CELLS_AT_ONCE}")
+      # The limit is for a whole sweep, so its arrays take turns.
+      if [[ $CELLS_AT_ONCE && ${VISPLAN_EARLIER_ARRAY-} ]]; then
+        given+=("--dependency=afterany:$VISPLAN_EARLIER_ARRAY")
+      fi
+      ;;
     *) given+=("$1") ;;
   esac
   shift
@@ -33,9 +70,12 @@ job=${1-}
 [ -f "$VISPLAN_SLURM/$job.sbatch" ] || refuse "Name a job: generate, train, eval, sweep or report."
 shift
 
+is_moved=
 case $job in
-  generate | report) PARTITION=${CPU_PARTITION:-$PARTITION} GPUS=0 ;;
+  generate | report) is_moved=$CPU_PARTITION PARTITION=${CPU_PARTITION:-$PARTITION} GPUS=0 ;;
+  *) CPU_SBATCH_OPTIONS=() ;;
 esac
+[ "$gpus_asked" != 0 ] || GPUS=0
 logs=$(realpath -m -- "${VISPLAN_LOGS:-slurm-logs}")
 mkdir -p -- "$logs"
 options=(--time="$TIME" --cpus-per-task="$CPUS" --signal="B:USR1@$WARNING_SECONDS")
@@ -43,7 +83,14 @@ options+=(--output="${logs//%/%%}/$job-%j.log")
 [ -z "$PARTITION" ] || options+=(--partition="$PARTITION")
 [ -z "$ACCOUNT" ] || options+=(--account="$ACCOUNT")
 [ -z "$MEMORY" ] || options+=(--mem="$MEMORY")
-[ "$GPUS" = 0 ] || options+=(--gpus-per-node="$GPUS")
+# From within another job, these would tell the new one, and its srun, that it has those GPUs.
+unset "${!SLURM_GPU@}" SLURM_GRES SLURM_MEM_PER_GPU SLURM_CPUS_PER_GPU SLURM_NTASKS_PER_GPU
+if [ "$GPUS" = 0 ]; then
+  add_cpu_options ${SBATCH_GRES:+"--gres=$SBATCH_GRES"} "${SBATCH_OPTIONS[@]}"
+  unset "${!SBATCH_GPU@}" "${!SBATCH_GRES@}" SBATCH_MEM_PER_GPU SBATCH_CPUS_PER_GPU
+else
+  options+=(--gpus-per-node="$GPUS" "${SBATCH_OPTIONS[@]}")
+fi
 
-VISPLAN_LOGS=$logs exec sbatch --parsable --export=ALL \
-  "${options[@]}" "${SBATCH_OPTIONS[@]}" "${given[@]}" "$VISPLAN_SLURM/$job.sbatch" "$@"
+VISPLAN_LOGS=$logs VISPLAN_GPUS=$GPUS exec sbatch --parsable --export=ALL \
+  "${options[@]}" "${CPU_SBATCH_OPTIONS[@]}" "${given[@]}" "$VISPLAN_SLURM/$job.sbatch" "$@"

@@ -1,4 +1,4 @@
-"""A real Slurm cluster of two nodes, both on loopback."""
+"""A real Slurm cluster of two nodes, both on loopback. It has no GPUs, and refuses to give any."""
 
 import os
 import secrets
@@ -26,6 +26,7 @@ SlurmdPidFile={home}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+MaxArraySize=2
 MailProg=/bin/true
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
@@ -34,6 +35,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 NodeName=one NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]} CPUs=1
 NodeName=two NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} CPUs=1
 PartitionName=puzzles Nodes=one,two
+PartitionName=cpus Nodes=two
 """
 
 
@@ -79,7 +81,7 @@ def cluster(monkeypatch):
         start("slurmd", "-D", "-N", "one")
         start("slurmd", "-D", "-N", "two")
         wait_until(
-            lambda: ask("sinfo", "--noheader", "--format=%D %T").split() == ["2", "idle"], 60
+            lambda: ask("sinfo", "-hp", "puzzles", "--format=%D %T").split() == ["2", "idle"], 60
         )
         try:
             yield ask

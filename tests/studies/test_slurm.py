@@ -1,13 +1,14 @@
 """Our own job scripts on a real Slurm, in a folder whose name a careless script would break on."""
 
 import csv
+import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.helpers import ROOT, curve, json_in, wait_until, weights
 from tests.slurm import cluster
@@ -40,6 +41,13 @@ def wait_for_all_jobs(slurm):
     wait_until(is_idle)
 
 
+def submit(*arguments, status=0, **environment):
+    command, environment = [ROOT / "slurm/submit.sh", *arguments], os.environ | environment
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == status, done.stderr
+    return (done.stderr if status else done.stdout).strip()
+
+
 def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     Path("study.yaml").write_text(STUDY)
     out = Path('it\'s a "study"')
@@ -64,9 +72,7 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
 
 
 def test_jobs_generate_train_on_two_nodes_and_evaluate(visplan, slurm, monkeypatch):
-    def submit(*arguments):
-        command = [ROOT / "slurm/submit.sh", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    import torch
 
     monkeypatch.setenv("VISPLAN_PYTHON", sys.executable)
     data = "my 'mazes'"
@@ -89,6 +95,86 @@ def test_jobs_generate_train_on_two_nodes_and_evaluate(visplan, slurm, monkeypat
     assert json_in("scores/summary.json")["pass@1"] == 1
 
 
-def test_a_missing_site_file_is_explained(visplan, slurm):
+def test_a_large_sweep_is_split_into_arrays_that_take_turns(visplan, slurm):
+    Path("study.yaml").write_text("{out: big, base: debug/builtin, seeds: [0, 1, 2, 3, 4]}")
     Path("site.env").unlink()
-    assert "Copy " in visplan("sweep", "studies/scaling", "--slurm", status=2).err
+    assert "Copy " in visplan("sweep", "study.yaml", "--slurm", status=2).err
+
+    site = "PYTHON=echo\nCELLS_AT_ONCE=1\nSBATCH_OPTIONS=(--hold --gres=gpu:1)"
+    Path("site.env").write_text(SITE + site)
+    assert "Submitted 5 trials as jobs 1, 2, 3," in visplan("sweep", "study.yaml", "--slurm").out
+    assert "5 pending" in visplan("sweep", "study.yaml", "--status").out
+    waits = dict(map(str.split, slurm("squeue", "--noheader", "--format=%F %E").splitlines()))
+    assert {job: re.findall(r"afterany:(\d)", after) for job, after in waits.items()} == {
+        "1": [],
+        "2": ["1"],
+        "3": ["2"],
+        "4": ["1", "2", "3"],
+    }
+    slurm("scancel", "1")
+    assert "2 waiting, 3 pending" in visplan("sweep", "study.yaml", "--status").out
+    assert "Slurm still has job" in visplan("sweep", "study.yaml", "--slurm", status=2).err
+    slurm("scontrol", "release", "2,3,4")
+    wait_for_all_jobs(slurm)
+    logs = "".join(path.read_text() for path in Path("big/logs").glob("*-*.log"))
+    assert (sorted(re.findall(r"--cell (\d+)", logs)), "--report" in logs) == (list("234"), True)
+
+
+def test_a_job_without_gpus_gets_no_gpu_options(slurm):
+    def shown(site, job="generate", **environment):
+        Path("site.env").write_text(f"{SITE}{site}")
+        return slurm("scontrol", "show", "job", submit("--hold", job, **environment))
+
+    gpu_options = (
+        "--gres=gpu:a100:1 --gres gpu:2 -G 1 -G2 --gpus-per-task=1 --mem-per-gpu=9G "
+        "--cpus-per-gpu 4 --gpu-bind=closest --gres-flags=enforce-binding -C a100 --comment kept"
+    )
+    site = f"GPUS=h100:8\nSBATCH_OPTIONS=({gpu_options})\n"
+    assert "Comment=kept" in shown(site, SBATCH_GRES="gpu:1", SBATCH_GPUS_PER_NODE="1")
+    assert "Comment=kept" in shown(site, "train", GPUS="0")
+    for none in ("0", "h100:0", ""):
+        assert "gres" not in shown(f"{site}GPUS={none}", "eval")
+    site = "CPU_PARTITION=cpus\nSBATCH_OPTIONS=(-C large -p puzzles)\nCPU_SBATCH_OPTIONS=(--nice=7)"
+    assert {"Partition=cpus", "Nice=7"} <= set(shown(site, "report").split())
+    Path("site.env").write_text(f"{SITE}GPUS=1")
+    assert "generic resource" in submit("train", status=1)
+
+
+# As conda's scripts do, it reads unset variables and its arguments, and lets commands fail.
+ACTIVATE = """
+activate() {
+  [ -z "$1$_CONDA_BACKUP" ] || return 1
+  echo "$PATH" | grep -q no-such-folder | cat
+  false
+  PATH=$PWD/$environment/bin:$PATH
+}
+activate "$@"
+"""
+EARLIER_DEFAULT = "PYTHON=${VISPLAN_PYTHON:-$(command -v python || command -v python3)} # the one\n"
+
+
+def test_set_up_lines_run_before_python_is_chosen(slurm):
+    Path("activate").write_text(ACTIVATE)
+    for name, status in [("ours", 0), ("bare", 1), ("submitter", 0)]:
+        Path(name, "bin").mkdir(parents=True)
+        Path(name, "bin/python").write_text(f'#!/bin/sh\necho "{name} $*"\nexit {status}')
+        Path(name, "bin/python").chmod(0o755)
+    prepare = "prepare() {{\n environment={}\n source ./activate\n {}\n}}".format
+    cases = {
+        prepare("ours", "[ -d /no/such/folder ] && cd /"): "ours -m visplan generate maze\n",
+        EARLIER_DEFAULT + prepare("ours", ""): "ours -m visplan generate maze\n",
+        prepare("bare", ""): "submitter -m visplan generate maze\n",
+        "environment=ours\nsource ./activate\nPYTHON=python": "ours -m visplan generate maze\n",
+        prepare("ours", "test -d missing\n true"): "failed, at: test -d missing\n",
+    }
+    logs, python = {}, str(Path("submitter/bin/python").absolute())
+    for number, site in enumerate(cases):
+        Path(f"{number}.env").write_text(SITE + site)
+        job = submit("generate", "maze", VISPLAN_SITE=f"{number}.env", VISPLAN_PYTHON=python)
+        logs[site] = Path(f"slurm-logs/generate-{job}.log")
+    wait_for_all_jobs(slurm)
+    for site, expected in cases.items():
+        assert logs[site].read_text().endswith(expected), site
+    for site, message in [("test -d missing\nCPUS=1", "failed, at: test"), ("if (", "as bash")]:
+        Path("site.env").write_text(site)
+        assert message in submit("generate", status=2)
