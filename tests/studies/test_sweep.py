@@ -12,6 +12,7 @@ from tests.helpers import contents, json_in
 from tests.reports.test_comparison import puzzle, results
 from visplan.cli import main
 from visplan.common.files import write_json
+from visplan.common.outputs import FILE_LIST
 from visplan.reports.comparison import WeightedPuzzle, estimate
 from visplan.studies.results import points_of
 from visplan.studies.study import Plot, load_study
@@ -42,6 +43,17 @@ def run_here(command, stdout, **_):
 
 def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkeypatch):
     Path("study.yaml").write_text(STUDY)
+    Path("my study").mkdir()
+    for name in ("sweep.json", "study.yaml", "results.csv"):
+        (mine := Path("my study", name)).write_text('{"format": 1, "mine": true}')
+        assert f"{name} is in the way" in visplan("sweep", "study.yaml", status=2).err
+        assert "mine" in mine.read_text()
+        mine.unlink()
+    theirs = [f"{folder}/mine.png" for folder in ("plots", "tables", "logs", "configs", "endings")]
+    theirs.append("cells/tested_on-generated_seed-0/checkpoints/step-best/notes.txt")
+    for name in theirs[:-1]:
+        Path("my study", name).parent.mkdir()
+        Path("my study", name).write_text("mine")
     assert "2 waiting" in visplan("sweep", "study.yaml", "--status").out
     with monkeypatch.context() as patch:
         quick = SimpleNamespace(**vars(subprocess) | {"Popen": run_here})
@@ -52,6 +64,9 @@ def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkey
     assert "1 of 2 trials are not in the results" in first.err
 
     run = "my study/cells/tested_on-generated_seed-0"
+    Path("my study", theirs[-1]).parent.mkdir()
+    Path("my study", theirs[-1]).write_text("mine")
+    Path("my study", FILE_LIST).unlink()  # as an earlier release left the folder
     before = contents(run)
     visplan(*"generate maze --size 4 --count 3 --cell-px 12 --split test --out mazes".split())
     second = visplan("sweep", "study.yaml")
@@ -69,7 +84,7 @@ def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkey
         *trial["intervals"]["pass@2"],
     ]
     assert {row["distinct_training_puzzles"] for row in rows} == {"4"}
-    assert {path.suffix for path in Path("my study/plots").iterdir()} == {".png", ".pdf"}
+    assert {path.suffix for path in Path("my study/plots").glob("[!m]*")} == {".png", ".pdf"}
     assert "settings have changed" in visplan("sweep", "study.yaml", "train.lr=1", "--status").out
 
     manifest = Path(run, "eval/manifest.json")
@@ -82,6 +97,7 @@ def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkey
     Path("moved/results.csv").unlink()
     assert "different versions" not in visplan("rescore", "moved").err
     assert list(csv.DictReader(Path("moved/results.csv").read_text().splitlines())) == rows
+    assert {Path("moved", name).read_text() for name in theirs} == {"mine"}
 
 
 def test_a_trial_that_the_first_release_finished_is_still_finished(tmp_path):

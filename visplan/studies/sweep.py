@@ -1,13 +1,16 @@
 """Running a study's trials, here or on Slurm, and keeping track of how far each has come."""
 
+import glob
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,10 +20,12 @@ from visplan.common import files
 from visplan.common.console import notice, warn
 from visplan.common.distributed import SINGLE_PROCESS
 from visplan.common.errors import UserError, check_format
+from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import usable_cores
 from visplan.common.seeds import digest
 from visplan.common.stopping import StoppedError, stop_requests
 from visplan.evaluation.results import SUMMARY
+from visplan.evaluation.run_files import saved_checkpoints, step_of
 from visplan.studies.study import Study, Trial, load_study
 from visplan.training.config import shipped_folder
 
@@ -28,7 +33,8 @@ FORMAT = 1
 
 _MARKER = "sweep.json"
 _PLAN = "study.yaml"  # the study as it was last started, with its base config. Slurm jobs read it
-_NAMES = (_PLAN, "cells", "configs", "logs", "endings", "results.csv", "plots", "tables")
+_MARKER_KEYS = ("slurm_array", "slurm_arrays")
+_USUAL_ARRAY_SIZE = 1001  # Slurm's default MaxArraySize
 _POLL_SECONDS = 0.1
 _TAIL_BYTES, _LONGEST_REASON = 20_000, 300
 
@@ -43,33 +49,56 @@ class Sweep:
 
     def __init__(self, study: Study) -> None:
         self._study, self._trials, self._out = study, study.trials(), study.out
+        self._folder = OutputFolder(study.out)
 
     def run(self, jobs: int, processes: int) -> bool:
         with files.claimed(self._out):
-            _run_trials([self._trials[number] for number in self._prepare()], jobs, processes)
+            trials = [self._trials[number] for number in self._prepare()]
+            _run_trials(trials, jobs, processes)
             return self.report()
 
     def run_trial(self, number: int, processes: int) -> bool:
         if not (0 <= number < len(self._trials) and (self._out / _PLAN).exists()):
             raise UserError(f"{self._out} has no trial {number}. Submit the study with --slurm.")
         if not _is_finished(trial := self._trials[number]):
+            self._folder.recognise(_MARKER, _MARKER_KEYS, self._own_files())
+            self._write_config(trial)
             _run_trials([trial], 1, processes)
         return _is_finished(trial)
 
     def submit(self, site: Path | None) -> None:
-        """Submits the unfinished trials as an array, and the report as a job that waits for it."""
+        """Submits the unfinished trials as arrays, and the report as a job that waits for them."""
         with files.claimed(self._out):
             if not (numbers := self._prepare()):
                 self.report()
                 return
-            name, listed = self._out.resolve().name, ",".join(map(str, numbers))
-            array = self._sbatch(site, f"--job-name={name}", f"--array={listed}", "sweep")
-            files.write_json(self._out / _MARKER, {"format": FORMAT, "slurm_array": array})
-            report = self._sbatch(site, f"--dependency=afterany:{array}", "report")
-            print(f"Submitted {len(numbers)} trials as job {array}, and the report as {report}.")
+            arrays = self._submit_arrays(site, numbers)
+            report = self._sbatch(site, [f"--dependency=afterany:{':'.join(arrays)}", "report"])
+            jobs = f"job{'s' * (len(arrays) > 1)} {', '.join(arrays)}"
+            print(f"Submitted {len(numbers)} trials as {jobs}, and the report as {report}.")
+
+    def _submit_arrays(self, site: Path | None, numbers: Sequence[int]) -> dict[str, int]:
+        """For each array's job id, the number of the trial at its index 0."""
+        arrays: dict[str, int] = {}
+        size, name = _largest_array(), f"--job-name={self._out.resolve().name}"
+        for first, part in groupby(numbers, lambda number: number - number % (size or 1)):
+            listed = [f"--array={','.join(str(number - first) for number in part)}"] * bool(size)
+            earlier = next(reversed(arrays), "")
+            try:
+                arrays[self._sbatch(site, [name, *listed, "sweep"], first, earlier)] = first
+            except UserError as error:
+                if not arrays:
+                    raise
+                raise UserError(
+                    f"{error}\nThe trials before number {first} are queued. Once they have ended, "
+                    "the same command submits the others."
+                ) from error
+            stored = {"format": FORMAT, "slurm_array": next(iter(arrays)), "slurm_arrays": arrays}
+            files.write_json(self._out / _MARKER, stored)
+        return arrays
 
     def show_status(self) -> None:
-        queued, counts = _queued(self._slurm_array()), Counter[str]()
+        queued, counts = _queued(self._slurm_arrays()), Counter[str]()
         width = max(len(trial.name) for trial in self._trials)
         for number, trial in enumerate(self._trials):
             state, detail = status_of(trial)
@@ -83,6 +112,7 @@ class Sweep:
 
         self.show_status()
         if finished := list(filter(_is_finished, self._trials)):
+            self._take()
             write_results(self._study, finished)
             notice(f"Results: {self._out / 'results.csv'}, with tables/ and plots/ beside it")
         if missing := len(self._trials) - len(finished):
@@ -94,28 +124,54 @@ class Sweep:
 
     def _prepare(self) -> list[int]:
         """Sets the folder up, and returns the numbers of the trials that have still to run."""
-        if _queued(array := self._slurm_array()):
-            raise UserError(f"Slurm still has job {array} for {self._out}. Wait, or `scancel` it.")
+        self._take()
+        if _queued(arrays := self._slurm_arrays()):
+            jobs = " ".join(arrays)
+            raise UserError(f"Slurm still has job {jobs} for {self._out}. Wait, or `scancel` it.")
         files.write_json(self._out / _MARKER, {"format": FORMAT})
-        for name in ("configs", "logs", "endings"):
-            (self._out / name).mkdir(exist_ok=True)
-        _write_yaml(self._out / _PLAN, self._study.model_dump(mode="json"))
-        return [number for number, trial in enumerate(self._trials) if not _is_finished(trial)]
+        self._folder.write(_PLAN, _yaml(self._study.model_dump(mode="json")))
+        waiting = {n: trial for n, trial in enumerate(self._trials) if not _is_finished(trial)}
+        # All here, so that trials on several nodes need not add to the folder's list of files.
+        for trial in waiting.values():
+            self._write_config(trial)
+        logs = (path for trial in waiting.values() for path in (trial.log, trial.ending))
+        self._folder.reserve_all(list(map(self._name, logs)))
+        return list(waiting)
 
-    def _slurm_array(self) -> Any:
-        files.refuse_foreign_files(self._out, _MARKER, _NAMES)
-        if (self._out / _MARKER).exists():
-            check_format(files.config_value(self._out / _MARKER, "format"), FORMAT, str(self._out))
-        return files.config_value(self._out / _MARKER, "slurm_array")
+    def _take(self) -> None:
+        self._folder.take(_MARKER, _MARKER_KEYS, self._own_files())
 
-    def _sbatch(self, site: Path | None, *arguments: str) -> str:
-        """Returns the job's id."""
+    def _own_files(self) -> list[str]:
+        from visplan.studies.results import result_files
+
+        own = (path for t in self._trials for path in (t.config_file, t.log, t.ending))
+        return [_PLAN, *result_files(self._study), *(glob.escape(self._name(p)) for p in own)]
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._out).as_posix()
+
+    def _write_config(self, trial: Trial) -> None:
+        self._folder.write(self._name(trial.config_file), _yaml(trial.values), sync=False)
+
+    def _slurm_arrays(self) -> dict[str, int]:
+        if not (self._out / _MARKER).exists():
+            return {}
+        stored = files.read_json(self._out / _MARKER)
+        check_format(stored.get("format"), FORMAT, str(self._out / _MARKER))
+        only = {stored["slurm_array"]: 0} if stored.get("slurm_array") else {}
+        return dict(stored.get("slurm_arrays", only))
+
+    def _sbatch(
+        self, site: Path | None, arguments: Sequence[str], first: int = 0, earlier: str = ""
+    ) -> str:
+        """Returns the job's id. `first` is the trial at index 0, and `earlier` the last array."""
         if not shutil.which("sbatch"):
             raise UserError("There is no sbatch here. Use a login node, or leave --slurm out.")
         environment = {"VISPLAN_PYTHON": sys.executable, "VISPLAN_LOGS": str(self._out / "logs")}
+        environment["VISPLAN_EARLIER_ARRAY"] = earlier
         script, plan = shipped_folder("slurm") / "submit.sh", (self._out / _PLAN).absolute()
         done = subprocess.run(
-            ["bash", script, *arguments, plan],
+            ["bash", script, *arguments, plan, str(first)],
             env=os.environ | environment | ({"VISPLAN_SITE": str(site)} if site else {}),
             capture_output=True,
             text=True,
@@ -127,12 +183,18 @@ class Sweep:
 
 def rewrite_results(folder: Path) -> None:
     """Writes a study's table and plots again, from its folder alone. The folder may have moved."""
+    try:
+        stored = files.read_json(folder / _MARKER)
+    except UserError:
+        return
+    if "format" not in stored or not stored.keys() <= {"format", *_MARKER_KEYS}:
+        return  # a file of the user's with that name
     Sweep(load_study(str(folder / _PLAN)).model_copy(update={"out": folder})).report()
 
 
 def status_of(trial: Trial) -> Status:
-    saved = sorted(trial.run.checkpoints.glob("step-*"))
-    reached = f"step {int(saved[-1].name[5:])} is saved" if saved else ""
+    saved = list(map(step_of, saved_checkpoints(trial.run.checkpoints)))
+    reached = f"step {max(saved)} is saved" if saved else ""
     if files.is_claimed(trial.run.path):
         return Status("running", reached)
     ending = files.read_json(trial.ending) if trial.ending.exists() else {}
@@ -158,8 +220,8 @@ def _digest(trial: Trial) -> str:
     return digest(yaml.safe_dump(values))
 
 
-def _write_yaml(path: Path, values: dict[str, Any]) -> None:
-    files.write_text(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+def _yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def _run_trials(trials: Sequence[Trial], jobs: int, processes: int) -> None:
@@ -193,7 +255,6 @@ def _run_trials(trials: Sequence[Trial], jobs: int, processes: int) -> None:
 def _start(trial: Trial, processes: int, environment: dict[str, str]) -> subprocess.Popen[bytes]:
     notice(f"{trial.name}: started")
     trial.ending.unlink(missing_ok=True)
-    _write_yaml(trial.config_file, trial.values)
     # A port of the system's choosing, so that trials on one node do not meet each other.
     several = f"-m torch.distributed.run --nproc-per-node {processes} --local-addr 127.0.0.1 "
     several += "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
@@ -241,14 +302,26 @@ def _reason(trial: Trial, exit_status: int) -> str:
     return (said or lines or [f"exit status {exit_status}"])[-1][:_LONGEST_REASON]
 
 
-def _queued(array: str | None) -> dict[int, str]:
-    """Slurm's state of each of the array's trials that it still has."""
-    if not (array and shutil.which("squeue")):
+def _largest_array() -> int:
+    """0 where the cluster allows no arrays."""
+    if not shutil.which("scontrol"):
+        return _USUAL_ARRAY_SIZE
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?i)\b(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
+    return min(map(int, limits), default=_USUAL_ARRAY_SIZE)
+
+
+def _queued(arrays: Mapping[str, int]) -> dict[int, str]:
+    """Slurm's state of each of the arrays' trials that it still has."""
+    if not (arrays and shutil.which("squeue")):
         return {}
     # It asks by user, because squeue takes a job that it has forgotten for an error.
     command = ["squeue", "--me", "--array", "--noheader", "--format=%F %K %T"]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        raise UserError(f"Cannot ask Slurm about job {array}: {done.stderr.strip()}")
-    rows = (line.split() for line in done.stdout.splitlines())
-    return {int(index): state.lower() for job, index, state in rows if job == array}
+        raise UserError(f"Cannot ask Slurm about job {' '.join(arrays)}: {done.stderr.strip()}")
+    return {
+        arrays[job] + (int(index) if index.isdigit() else 0): state.lower()
+        for job, index, state in map(str.split, done.stdout.splitlines())
+        if job in arrays
+    }
