@@ -16,6 +16,7 @@ from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import read_text
 from visplan.common.settings import Settings, assignment
+from visplan.common.yaml_text import parse_yaml
 from visplan.evaluation.runner import EvalSettings
 from visplan.models.settings import LoraSettings, Precision, Quantization, Runtime
 from visplan.training.parts import DataSettings, Parts, endless
@@ -302,7 +303,7 @@ def read_config(path: Path, overrides: Overrides = ()) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is not a config.")
     text = re.sub(r"(?m)^\t+|\t+$", lambda tabs: "  " * len(tabs[0]), read_text(path))
-    values = _parse(text.replace("\xa0", " "), str(path))
+    values = parse_yaml(text.replace("\xa0", " "), str(path), _Loader)
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold `key: value` lines, such as `out: runs/mine`.")
     return _with_overrides(values, overrides)
@@ -320,7 +321,7 @@ def _with_overrides(values: dict[str, Any], overrides: Overrides) -> dict[str, A
 def read_override(override: str) -> tuple[str, Any]:
     key, given = assignment(override)
     is_yaml = given.strip() in ("", "null") or given.lstrip()[0] in "[{'\""
-    return key, _parse(given, override) if is_yaml else given
+    return key, parse_yaml(given, override, _Loader) if is_yaml else given
 
 
 def with_setting(values: dict[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
@@ -329,16 +330,6 @@ def with_setting(values: dict[str, Any], dotted_key: str, value: Any) -> dict[st
 
 def to_yaml(values: dict[str, Any]) -> str:
     return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
-
-
-def _parse(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
-        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{origin} is not valid YAML: {error}.") from None
 
 
 def _with(section: Any, path: list[str], value: Any, key: str) -> Any:

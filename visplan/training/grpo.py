@@ -17,6 +17,7 @@ from torch import Tensor
 
 from visplan.common.errors import UserError
 from visplan.common.parallel import batched
+from visplan.evaluation.run_files import saved_checkpoints, step_of
 from visplan.models.metadata import TrainingKeys
 from visplan.models.pretrained import NO_REMOTE_CODE, load_strictly
 from visplan.models.vlm.vlm import Rollout, Vlm
@@ -98,7 +99,7 @@ class GrpoTrainer(RlTrainer):
 
     def _convert(self, folder: Path) -> None:
         """Writes one of our checkpoints beside TRL's, which stays as it is."""
-        model, train, step = self.model, self.config.train, _step_of(folder)
+        model, train, step = self.model, self.config.train, step_of(folder)
         if model.adapted:
             adapter = load_file(folder / "adapter_model.safetensors")
             peft.set_peft_model_state_dict(model.adapted, adapter)
@@ -117,12 +118,10 @@ class GrpoTrainer(RlTrainer):
 
 def _trl_checkpoint(checkpoints: Path) -> Path | None:
     """The last whole one of a run that began under TRL's trainer, and has none of ours yet."""
-    whole = (file.parent for file in checkpoints.glob("checkpoint-*/trainer_state.json"))
-    return None if any(checkpoints.glob("step-*")) else max(whole, key=_step_of, default=None)
-
-
-def _step_of(folder: Path) -> int:
-    return int(folder.name.removeprefix("checkpoint-"))
+    saved = saved_checkpoints(checkpoints)
+    has_ours = any(folder.name.startswith("step-") for folder in saved)
+    theirs = (folder for folder in saved if folder.name.startswith("checkpoint-"))
+    return None if has_ours else max(theirs, key=step_of, default=None)
 
 
 def _measured(
