@@ -64,9 +64,9 @@ class OutputFolder:
         with suppress(UserError):
             stored = {} if path.is_symlink() else files.read_json(path)
         is_listed = marker in self._listed()
-        if type(stored.get("format")) is not int or not (
-            is_listed or set(stored) <= {"format", *keys}
-        ):
+        others, known = set(stored) - {"format"}, set(keys)
+        is_ours = others <= known or (is_listed and bool(others & known))
+        if type(stored.get("format")) is not int or not is_ours:
             raise _in_the_way(path, "visplan did not write it")
         if not is_listed:
             self._append([*self._as_they_are(patterns), (marker, _ANY_CONTENT)])

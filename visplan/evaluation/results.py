@@ -6,7 +6,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import count
@@ -51,9 +51,11 @@ class Results:
     test_set: PuzzleSet | None = None  # known only to the call that made the results
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(
+        cls, folder: Path, read_records: Callable[[Path], list[Record]] = files.read_json_lines
+    ) -> Self:
         manifest = _read_manifest(folder)
-        if not (records := files.read_json_lines(folder / RECORDS)):
+        if not (records := read_records(folder / RECORDS)):
             raise UserError(f"{folder} has no records yet. Finish the command that writes it.")
         return cls(folder, manifest, records)
 
