@@ -11,7 +11,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
-from visplan.common.errors import UserError
+from visplan.common.errors import UserError, install_command
 from visplan.models.settings import Precision, Quantization, Runtime
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -77,7 +77,7 @@ class DevicePlacement:
 
 def _need_bitsandbytes() -> None:
     if find_spec("bitsandbytes") is None:
-        raise UserError("Quantising needs bitsandbytes: pip install 'visplan[quantize]'.")
+        raise UserError(f"Quantising needs bitsandbytes: {install_command('quantize')}")
 
 
 def best_device() -> torch.device:

@@ -9,15 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
 from accelerate import init_empty_weights
-from huggingface_hub import metadata_load
 from safetensors import SafetensorError
 
 from visplan.common import hub
 from visplan.common.errors import UserError, explaining_memory, is_out_of_memory
 from visplan.common.files import read_json, write_json
 from visplan.common.seeds import digest
+from visplan.common.yaml_text import card_header
 from visplan.models.devices import DevicePlacement
 from visplan.models.families import FAMILY_FILE, PUBLISHED, family_named, family_of
 from visplan.models.interface import Solver
@@ -285,8 +284,8 @@ def _origin(folder: Path, name: str, revision: str | None) -> Origin | None:
     if Path(name).is_absolute() and not card.is_file():
         return None
     try:
-        header = metadata_load(card) or {}
-    except (OSError, ValueError, yaml.YAMLError):
+        header = card_header(card)
+    except UserError:
         header = {}
     licence, full = (header.get(key) and str(header[key]) for key in ("license", "license_name"))
     shown = Path(name).name if Path(name).is_absolute() else name

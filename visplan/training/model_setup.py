@@ -26,7 +26,10 @@ def family_for(config: RunConfig, source: ModelSource | None = None) -> type[Mod
     family.objective_settings.parse(config.objective, "objective")
     family.sampler_settings.parse(config.sampler, "sampler")
     if config.grpo and family.form != "written":
-        raise UserError("GRPO is for models that write their answer, and this one draws it.")
+        raise UserError(
+            "GRPO is for models that write their answer, and this one draws it. Use an `nft` "
+            "section instead."
+        )
     return family
 
 
