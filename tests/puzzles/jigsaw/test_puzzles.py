@@ -12,6 +12,8 @@ from tests.wear import WEAR
 from visplan.common.errors import UserError
 from visplan.puzzles import verify
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
+from visplan.puzzles.jigsaw.task import JigsawSettings
+from visplan.puzzles.settings import split_by_hash
 
 SOURCES = st.sampled_from(["geometric", "document"])
 SEEDS = st.integers(0, 99)
@@ -66,6 +68,25 @@ def test_letters_follow_the_shuffled_place_and_every_order_occurs():
     assert len(badges) == 1
     orders = Counter(example.target_text for example in examples)
     assert (len(orders), min(orders.values()) > 6) == (6, True)
+
+
+@pytest.mark.parametrize("variant", ["standard", "blank"])
+def test_training_crops_are_shuffled_again_and_held_out_ones_never(variant, monkeypatch):
+    monkeypatch.setattr("visplan.puzzles.jigsaw.task._CROPS_IN_TURN", 2)
+    values = {"size": 2, "source": "geometric", "cell_px": 32, "variant": variant}
+    plain, reusing = JigsawSettings(**values), JigsawSettings(**values, shuffles=3)
+    (kind,) = plain.combinations()
+    puzzles = [reusing.puzzle(kind, "train", index) for index in range(8)]
+    crops = [puzzle.crop for puzzle in puzzles]
+    assert [crops.index(crop) for crop in crops] == [0, 1, 0, 1, 0, 1, 6, 7]
+    assert len({puzzle.homes for puzzle in puzzles[:6:2]}) > 1
+    assert {split_by_hash(crop.picture) for crop in crops} == {"train"}
+    for puzzle in puzzles[:4]:
+        example = reusing.example(puzzle.to_json())
+        assert example == plain.example(puzzle.to_json())
+        example.target_image.paste("red", (0, 0, 9, 9))  # which must not reach the cache
+    for split in ("validation", "test"):
+        assert reusing.puzzle(kind, split, 2) == plain.puzzle(kind, split, 2)
 
 
 @pytest.mark.parametrize("question", ["rotation", "mirror"])

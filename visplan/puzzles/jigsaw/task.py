@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from math import factorial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from PIL import Image
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
-from visplan.puzzles.example import Example, Verdict, example_of
+from visplan.puzzles.example import Example, Puzzle, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
 from visplan.puzzles.jigsaw import numbered
 from visplan.puzzles.jigsaw.cutting import Cutter
@@ -24,7 +25,7 @@ from visplan.puzzles.jigsaw.drawing import (
     with_letters,
 )
 from visplan.puzzles.jigsaw.library import DRAWN, collection_in, open_picture
-from visplan.puzzles.jigsaw.puzzle import ARRANGING, Jigsaw, letter
+from visplan.puzzles.jigsaw.puzzle import ARRANGING, Crop, Jigsaw, letter
 from visplan.puzzles.jigsaw.reading import judge_drawing
 from visplan.puzzles.jigsaw.rules import TILE_METRICS, judge
 from visplan.puzzles.jigsaw.wording import (
@@ -39,6 +40,10 @@ from visplan.puzzles.task import DrawnTask
 
 # Other faults, such as a repeated tile or place, earn nothing. A turned tile is only half placed.
 _CREDIT_BY_REASON = {"misplaced": 1.0, "tiles_missing": 1.0, "tile_turned": 0.5}
+
+# With `shuffles`, this many crops take turns, because a batch of a few crops teaches little.
+_CROPS_IN_TURN = 1024
+_LARGEST_CACHED_PX = 256  # which keeps the cache of uncut pictures within 256 MiB
 
 
 class JigsawSettings(PuzzleSettings):
@@ -58,6 +63,11 @@ class JigsawSettings(PuzzleSettings):
         "Hub image dataset. May be repeated.",
     )
     variant: Several[str] = Field(("standard",), description="What is done to the tiles.")
+    shuffles: PositiveInt = Field(
+        1,
+        description="How many training puzzles are made from each crop. Shuffling a crop again "
+        "is much faster than cutting a new one.",
+    )
 
     @field_validator("source", mode="before")
     @classmethod
@@ -80,47 +90,31 @@ class JigsawSettings(PuzzleSettings):
     def extent(self, combination: Combination) -> Extent:
         return Extent(combination.columns, combination.rows)
 
+    def puzzle(self, combination: Combination, split: Split, index: int) -> Puzzle:
+        # Held-out puzzles never share a crop, because their intervals assume independence.
+        if self.shuffles == 1 or split != "train":
+            return super().puzzle(combination, split, index)
+        number = index // (_CROPS_IN_TURN * self.shuffles) * _CROPS_IN_TURN + index % _CROPS_IN_TURN
+        stream = self.task, split, self.seed, *combination[:3]
+        draws = ItemDraws(stream, index)
+        variant = Draws("variant", *stream, number).choice(self.variant)
+        cutter = Cutter(self.source, split, *combination[1:], variant)
+        crop, place = _numbered_crop(cutter, self.seed, number)
+        return _shuffled(cutter, crop, place, draws.choice(self._frames(combination)), draws)
+
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Jigsaw:
-        _, rows, columns, question = combination
-        count, variant = rows * columns, draws.choice(self.variant)
-        cutter = Cutter(self.source, split, rows, columns, question, variant)
-        crop, place = cutter.find(draws)
-        # The unshuffled order is as likely as any other. Without it, two tiles would have one.
-        homes, turns = draws.permutation(count), [0] * count
-        details: dict[str, Any] = {}
-        if variant == "rotated":
-            turns[1:] = (draws.below(4) for _ in range(count - 1))
-        elif variant != "standard":
-            details["missing"] = homes.index(place)
-            details["stranger"] = cutter.find_stranger(crop, draws) if variant == "noise" else None
-        if question == "relation":
-            details |= _relation(homes, rows, columns, details.get("missing"), draws)
-        elif question not in ARRANGING:
-            homes, details["asked"] = sorted(homes), (place,)
-            turns[place] = draws.balanced(4) if question == "rotation" else 0
-            details["mirrored"] = question == "mirror" and draws.balanced(2) == 1
-        return Jigsaw(
-            rows=rows,
-            columns=columns,
-            variant=variant,
-            source=crop.source,
-            question=question,
-            frame=frame,
-            crop=crop,
-            homes=tuple(homes),
-            turns=tuple(turns),
-            **details,
-        )
+        cutter = Cutter(self.source, split, *combination[1:], draws.choice(self.variant))
+        return _shuffled(cutter, *cutter.find(draws), frame, draws)
 
     def render(self, puzzle_json: str) -> Example:
         puzzle = Jigsaw.from_json(puzzle_json)
-        cell_px, enough_px = puzzle.frame.cell_px, 2 * max(puzzle.frame.width, puzzle.frame.height)
-        picture = open_picture(self.source, puzzle.source, puzzle.crop.picture, enough_px)
-        whole, stranger = draw_whole(puzzle, picture), None
+        cell_px, side = puzzle.frame.cell_px, max(puzzle.frame.width, puzzle.frame.height)
+        draw = _cached_whole if self.shuffles > 1 and side <= _LARGEST_CACHED_PX else _whole
+        whole, stranger = draw(self.source, _unshuffled(puzzle)).copy(), None
         if crop := puzzle.stranger:
-            other = open_picture(self.source, crop.source, crop.picture, enough_px)
+            other = open_picture(self.source, crop.source, crop.picture, 2 * side)
             stranger = cropped(other, crop, cell_px, cell_px)
         return example_of(
             self.task,
@@ -131,6 +125,57 @@ class JigsawSettings(PuzzleSettings):
             target_text=answer_for(puzzle),
             reasoning=reasoning_for(puzzle),
         )
+
+
+@lru_cache(maxsize=8 * _CROPS_IN_TURN)
+def _numbered_crop(cutter: Cutter, seed: int, number: int) -> tuple[Crop, int]:
+    return cutter.find(Draws("crop", seed, cutter.rows, cutter.columns, number))
+
+
+def _unshuffled(puzzle: Jigsaw) -> Jigsaw:
+    """What all the puzzles of one crop have in common."""
+    kept = {name: getattr(puzzle, name) for name in ("rows", "columns", "source", "frame", "crop")}
+    count = puzzle.count
+    return Jigsaw(**kept, question="restore", homes=tuple(range(count)), turns=(0,) * count)
+
+
+def _whole(sources: tuple[str, ...], puzzle: Jigsaw) -> Image.Image:
+    enough_px = 2 * max(puzzle.frame.width, puzzle.frame.height)
+    return draw_whole(puzzle, open_picture(sources, puzzle.source, puzzle.crop.picture, enough_px))
+
+
+_cached_whole = lru_cache(maxsize=_CROPS_IN_TURN)(_whole)
+
+
+def _shuffled(cutter: Cutter, crop: Crop, place: int, frame: Frame, draws: ItemDraws) -> Jigsaw:
+    rows, columns, question, variant = cutter.rows, cutter.columns, cutter.question, cutter.variant
+    count = rows * columns
+    # The unshuffled order is as likely as any other. Without it, two tiles would have one.
+    homes, turns = draws.permutation(count), [0] * count
+    details: dict[str, Any] = {}
+    if variant == "rotated":
+        turns[1:] = (draws.below(4) for _ in range(count - 1))
+    elif variant != "standard":
+        details["missing"] = homes.index(place)
+        details["stranger"] = cutter.find_stranger(crop, draws) if variant == "noise" else None
+    if question == "relation":
+        details |= _relation(homes, rows, columns, details.get("missing"), draws)
+    elif question not in ARRANGING:
+        homes, details["asked"] = sorted(homes), (place,)
+        turns[place] = draws.balanced(4) if question == "rotation" else 0
+        details["mirrored"] = question == "mirror" and draws.balanced(2) == 1
+    return Jigsaw(
+        rows=rows,
+        columns=columns,
+        variant=variant,
+        source=crop.source,
+        question=question,
+        frame=frame,
+        crop=crop,
+        homes=tuple(homes),
+        turns=tuple(turns),
+        **details,
+    )
 
 
 def _relation(
