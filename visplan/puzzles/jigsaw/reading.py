@@ -1,5 +1,7 @@
 """Matching the tiles of a drawing back to those of the original."""
 
+from dataclasses import replace
+
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
@@ -27,10 +29,35 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     tiles = Tiles(box, puzzle.rows, puzzle.columns, turned=any(puzzle.turns))
     registration = register(shuffled, pixels_of(drawing), 7 * puzzle.size, tiles)
     assert example.target_image is not None
-    found = read_drawing(
-        puzzle, remembered_pixels(example.target_image), *registration.resample(shuffled)
-    )
-    return registration.report(judge(puzzle, *found))
+    aligned, seen = registration.resample(shuffled)
+    found = read_drawing(puzzle, remembered_pixels(example.target_image), aligned, seen)
+    reading = _tiles_shown(puzzle, shuffled, aligned, seen)
+    return registration.report(replace(judge(puzzle, *found), reading=reading))
+
+
+def _tiles_shown(
+    puzzle: Jigsaw, shuffled: Pixels, drawing: Pixels, seen: Mask | None
+) -> list[tuple[int, int] | None] | None:
+    """For votes: each place's tile and how it was turned, found without the original picture."""
+    given, drawn = _thumbnails(puzzle, shuffled), _thumbnails(puzzle, drawing)
+    tiles, weights = _matched(puzzle, drawn, given, seen)
+    shown = [
+        None if tile is None else (tile, _symmetry(drawn[place], given[tile], weights[place]))
+        for place, tile in enumerate(tiles)
+    ]
+    return shown if any(shown) else None
+
+
+def _matched(
+    puzzle: Jigsaw, drawn: Thumbnails, tiles: Thumbnails, seen: Mask | None
+) -> tuple[list[int | None], Thumbnails]:
+    """The tile that each place shows, and which of the drawing's pixels count."""
+    weights = np.ones_like(drawn[..., :1])
+    if seen is not None:
+        weights *= _thumbnails(puzzle, seen.view(np.uint8) * np.uint8(255)) > 250
+    weights *= ~_watermark(puzzle, drawn, tiles, weights)
+    counted = (_coarse(weights) > 0.99).astype(np.float32)
+    return _matches(_coarse(drawn), _coarse(tiles), counted), weights
 
 
 def read_drawing(
@@ -38,11 +65,7 @@ def read_drawing(
 ) -> tuple[Arrangement, Fault | None]:
     """`seen` is where the drawing shows. A tile that its edge cuts is matched by what is left."""
     true, drawn = _thumbnails(puzzle, original), _thumbnails(puzzle, drawing)
-    weights = np.ones_like(drawn[..., :1])
-    if seen is not None:
-        weights *= _thumbnails(puzzle, seen.view(np.uint8) * np.uint8(255)) > 250
-    weights *= ~_watermark(puzzle, drawn, true, weights)
-    homes = _matches(_coarse(drawn), _coarse(true), (_coarse(weights) > 0.99).astype(np.float32))
+    homes, weights = _matched(puzzle, drawn, true, seen)
     absent = None if puzzle.missing is None else puzzle.homes[puzzle.missing]
     if absent is not None:
         # No model was shown the missing tile, so whatever is drawn for it stands for it.
