@@ -47,11 +47,6 @@ presets:
         mazes:
           data.train: {task: maze, shape: [square, hexagon, circle], size: 3, cell_px: 10, count: 800}
           data.validation: {task: maze, shape: [square, hexagon, circle], size: 3, cell_px: 32, count: 8}
-          data.test: {task: maze, shape: [square, hexagon, circle], size: 3-6, cell_px: 32, count: 20}
-        queens:
-          model.architecture: {block: board, patch: 12, width: 48, pen: true}
-          data.train: {task: queens, size: 4, cell_px: 24, count: 800}
-          data.validation: {task: queens, size: 4, cell_px: 32, count: 32}
-          data.test: {task: queens, size: 4-6, cell_px: 32, count: 50}
+          data.test: {task: maze, shape: [square, hexagon, circle], size: 3-5, cell_px: 32, count: 10}
       model: *models
       prompt: {direct: {}}

@@ -1,7 +1,6 @@
 """One evaluation from its arguments, or a series: every benchmark, or every checkpoint of a run."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from visplan.common import files
 from visplan.common.console import notice
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
+from visplan.common.outputs import OutputFolder
 from visplan.data import open_data
 from visplan.data.generated import BENCHMARKS
 from visplan.data.sets import PuzzleSet
@@ -84,7 +84,7 @@ class Evaluation:
             predictor = self.config.load(out)
             asked = partial(asked_as, predictor.form if predictor else None)
             if self.overwrite:
-                shutil.rmtree(out / REPLIES, ignore_errors=True)
+                OutputFolder(out).remove(REPLIES)
             for name in BENCHMARKS:
                 puzzles = open_data(name, self.config.split)
                 selection = self.config.selection.narrowed(puzzles.entries, asked)
