@@ -14,6 +14,7 @@ from PIL import Image
 from visplan.common.answers import Answer
 from visplan.common.errors import UserError
 from visplan.common.lists import picture_path
+from visplan.common.outputs import OutputFolder
 from visplan.common.pictures import load_picture, png_bytes
 from visplan.common.seeds import digest
 from visplan.models.interface import Reply
@@ -84,8 +85,7 @@ def save_answer(reply: Reply, example: Example, attempt: int, out: Path) -> dict
 
     def saved(picture: Image.Image, ending: str = "") -> str:
         name = f"{DRAWINGS}/{stem}.{attempt}{ending}.png"
-        (out / DRAWINGS).mkdir(exist_ok=True)
-        (out / name).write_bytes(png_bytes(picture))
+        OutputFolder(out).write(name, png_bytes(picture), sync=False)
         return name
 
     answer = reply.answer
@@ -110,6 +110,15 @@ def file_fields(name: str, folder: Path) -> dict[str, Any]:
     return {"file": name, "file_digest": None}
 
 
+def stored_drawing(record: Record, pictures: Path) -> Image.Image:
+    """The one that the record's verdict is about, or else an error."""
+    name = record["file"]
+    drawing = load_picture(picture_path(name, pictures), str(pictures / name))
+    if record.get("file_digest") not in (None, file_fields(name, pictures)["file_digest"]):
+        raise UserError(f"{pictures / name} has changed since it was scored. Put it back.")
+    return drawing
+
+
 def rejudged(record: Record, example: Example, pictures: Path) -> Record:
     """The record with today's verdict on its stored answer. Every other field stays."""
     if record["failure"] == "error":
@@ -119,26 +128,22 @@ def rejudged(record: Record, example: Example, pictures: Path) -> Record:
     if example.key != record["key"]:
         raise UserError(f"In this data, '{example.id}' is not the puzzle that was answered.")
 
-    def again(stored: Record, answer: Answer) -> Record:
+    def again(stored: Record) -> Record:
         ending = stored["reason"] if stored["reason"] in ("cut_off", "refused") else None
-        return judged(example, record["attempt"], Reply(answer, ending=ending))
+        if not (name := stored.get("file", "")).strip():
+            return judged(example, record["attempt"], Reply(stored.get("text", ""), ending=ending))
+        reply = Reply(stored_drawing(stored, pictures), ending=ending)
+        return judged(example, record["attempt"], reply) | file_fields(name, pictures)
 
     def further(stored: Record) -> Record:
-        return (
-            stored | only(again(stored, stored["text"]), *OUTCOME) if "text" in stored else stored
-        )
+        has_answer = "text" in stored or "file" in stored
+        return stored | only(again(stored), *OUTCOME) if has_answer else stored
 
     new = {key: v for key, v in record.items() if key not in ("signs", *_ANSWER_FIELDS)}
     if "votes" in record:
         new["votes"] = list(map(further, record["votes"]))
         new |= winner(new["votes"])
-    answer = new.get("text", "")
-    if (name := record.get("file", "")).strip():
-        answer = load_picture(picture_path(name, pictures), str(pictures / name))
-        new |= file_fields(name, pictures)
-        if record.get("file_digest") not in (None, new["file_digest"]):
-            raise UserError(f"{pictures / name} has changed since it was scored. Put it back.")
-    new |= again(new, answer)
+    new |= again(new)
     if "strategies" in record:
         passes = new["strategies"] = {n: further(p) for n, p in record["strategies"].items()}
         if "self-check" in passes and passes["self-check"].get("answer") is None:

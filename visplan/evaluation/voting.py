@@ -11,9 +11,22 @@ from visplan.common.errors import UserError
 from visplan.common.seeds import digest
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation import results
-from visplan.evaluation.records import OUTCOME, USAGE, Record, only, rejudged, total_usage, winner
+from visplan.evaluation.records import (
+    OUTCOME,
+    USAGE,
+    Record,
+    can_vote,
+    is_unread,
+    only,
+    rejudged,
+    save_answer,
+    stored_drawing,
+    total_usage,
+    winner,
+)
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import grouped
+from visplan.models.interface import Reply
 
 
 def vote(
@@ -24,15 +37,8 @@ def vote(
     if len(folders) < 2 or out.resolve() in (folder.resolve() for folder in folders):
         raise UserError("Give two or more folders of results, and another folder as --out.")
     voters = [_first_attempts(Results.read(folder), puzzles) for folder in folders]
-    records = []
-    for ballots in grouped(
-        (r for voter in voters for r in _today(voter, puzzles)), ["id"]
-    ).values():
-        won = {key: v for key, v in winner(ballots).items() if key not in (*USAGE, "strategies")}
-        won["votes"] = [only(ballot, *OUTCOME, "text") for ballot in ballots]
-        if any(ballot.get("seen_in_training") for ballot in ballots):
-            won["seen_in_training"] = True
-        records.append(won | total_usage(ballots))
+    ballots = [_today(voter, puzzles) for voter in voters]
+    _check_comparable(ballots)
     models = [voter.manifest["model"] for voter in voters]
     names = [member["name"] for member in models]
     model: dict[str, Any] = {
@@ -43,7 +49,7 @@ def vote(
     }
     if trainings := [member["training"] for member in models if "training" in member]:
         # Older records are not marked, and then the largest member's count is the best known.
-        marked = sum("seen_in_training" in record for record in records)
+        marked = len({r["id"] for own in ballots for r in own if r.get("seen_in_training")})
         model["training"] = {
             "distinct_puzzles": max(training["distinct_puzzles"] for training in trainings),
             "overlap": max(marked, *(training["overlap"] for training in trainings)),
@@ -52,10 +58,48 @@ def vote(
         model["trained_splits"] = sorted(splits)
     manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
     with files.claimed(out):
-        results.open_results(out, manifest, overwrite, puzzles)
+        kept = results.open_results(out, manifest, overwrite, puzzles)
+        results.begin_writing(out, manifest, kept)
+        copied = (
+            _with_drawing(record, voter, place, puzzles, out)
+            for place, (voter, own) in enumerate(zip(voters, ballots, strict=True))
+            for record in own
+        )
+        records = list(map(_decided, grouped(copied, ["id"]).values()))
         results.begin_writing(out, manifest, records)
         results.finish(out, puzzles, 1)
     return results.checked(replace(Results.read(out), test_set=puzzles))
+
+
+def _decided(ballots: list[Record]) -> Record:
+    left_out = (*USAGE, "strategies", "steps")
+    won = {key: value for key, value in winner(ballots).items() if key not in left_out}
+    won["votes"] = [only(ballot, *OUTCOME, "text", "file", "file_digest") for ballot in ballots]
+    if any(ballot.get("seen_in_training") for ballot in ballots):
+        won["seen_in_training"] = True
+    return won | total_usage(ballots)
+
+
+def _with_drawing(
+    record: Record, voter: Results, place: int, puzzles: PuzzleSet, out: Path
+) -> Record:
+    """A vote keeps a copy of each member's drawing, so that it can be shown and taken again."""
+    if record["failure"] == "error" or not record.get("file", "").strip():
+        return record
+    example = puzzles[puzzles.index_of[record["id"]]]
+    return record | save_answer(Reply(stored_drawing(record, voter.pictures)), example, place, out)
+
+
+def _check_comparable(ballots: list[list[Record]]) -> None:
+    records = [record for own in ballots for record in own]
+    for (puzzle,), own in grouped(records, ["id"]).items():
+        if any(r.get("answer") for r in own) and any(r.get("answer_digest") for r in own):
+            raise UserError(
+                f"Some of these models drew their answer to '{puzzle}', and some wrote it. "
+                "Give models that answer in one form."
+            )
+    if any("answer_digest" in record for record in records) and not can_vote(records):
+        raise UserError("No answer was read from any of these drawings, so none can vote.")
 
 
 def _first_attempts(member: Results, puzzles: PuzzleSet) -> Results:
@@ -64,13 +108,11 @@ def _first_attempts(member: Results, puzzles: PuzzleSet) -> Results:
         raise UserError(
             f"{member.folder} does not answer exactly the puzzles of {puzzles.name}. Check --data."
         )
-    if any("file" in record for record in records):
-        raise UserError(f"{member.folder} holds drawings, and a vote needs written answers.")
     return replace(member, records=records)
 
 
 def _today(voter: Results, puzzles: PuzzleSet) -> list[Record]:
-    if not voter.verifier_warnings():
+    if not (voter.verifier_warnings() or any(map(is_unread, voter.records))):
         return voter.records
     notice(f"{voter.folder} was scored by another verifier version, so the vote reads it again.")
     return [rejudged(r, puzzles[puzzles.index_of[r["id"]]], voter.pictures) for r in voter.records]

@@ -8,6 +8,7 @@ from visplan import __version__
 from visplan.common import files
 from visplan.common.console import warn
 from visplan.common.errors import UserError
+from visplan.common.outputs import OutputFolder
 from visplan.common.pages import rendered
 from visplan.common.pictures import data_uri
 from visplan.data.sets import PuzzleSet
@@ -21,6 +22,20 @@ PAGE = "index.html"
 
 _MARKER = "report.json"
 _FEW_PICTURES = 16  # every `eval` and `score` pays for these
+# What earlier releases wrote, without listing it.
+_TABLES = (
+    "leaderboard seeds differences by-kind failures time-budget correlations by-trait metrics "
+    "strategies"
+)
+_FIGURES = (
+    "training-curve pass-at-k shape-by-size shape-transfer size-transfer path-length failures cost "
+    "time-budget"
+)
+_UNLISTED = [
+    PAGE,
+    *(f"tables/{name}.{ending}" for name in _TABLES.split() for ending in ("csv", "md", "tex")),
+    *(f"figures/{name}.{ending}" for name in _FIGURES.split() for ending in ("png", "pdf")),
+]
 
 
 def write_page(results: Results, puzzles: PuzzleSet) -> None:
@@ -28,7 +43,7 @@ def write_page(results: Results, puzzles: PuzzleSet) -> None:
     gallery.save_written(results, puzzles)
     sets = by_test_set({results.manifest["model"]["name"]: results})
     page = _page(sets, tables.report_tables(sets), {}, _FEW_PICTURES, puzzles)
-    files.write_text(results.folder / REPORT, page)
+    OutputFolder(results.folder).write(REPORT, page)
 
 
 def present(folder: Path, puzzles: PuzzleSet) -> Results:
@@ -45,22 +60,25 @@ def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool
     from visplan.reports.report_figures import report_figures
 
     folders = sorted({str(results.folder.resolve()) for results in by_name.values()})
-    files.refuse_foreign_files(out, _MARKER, [PAGE, "figures", "tables"])
-    # A report of the same results is only brought up to date.
-    if not overwrite and files.config_value(out / _MARKER, "results") not in (None, folders):
-        raise UserError(f"{out} holds a report of other results. Replace it with --overwrite.")
-    sets = by_test_set(by_name)
-    made = tables.report_tables(sets)
+    folder = OutputFolder(out)
     with files.claimed(out):
-        files.write_json(out / _MARKER, {"format": FORMAT, "results": folders})
-        with files.atomic_folder(out / "tables") as folder:
+        if not folder.recognise(_MARKER, ["results"], _UNLISTED):
+            folder.take(_MARKER, ["results"], [PAGE])
+        # A report of the same results is only brought up to date.
+        if not overwrite and files.config_value(out / _MARKER, "results") not in (None, folders):
+            raise UserError(f"{out} holds a report of other results. Replace it with --overwrite.")
+        sets = by_test_set(by_name)
+        made, drawn = tables.report_tables(sets), {}
+        with folder.replacing(stale=["tables", "figures"], last=PAGE) as staging:
+            for subfolder in ("tables", "figures"):
+                (staging / subfolder).mkdir()
             for name, table in (made | tables.detail_tables(by_name)).items():
-                table.save(folder / name)
-        with files.atomic_folder(out / "figures") as folder:
+                table.save(staging / "tables" / name)
             for name, figure in report_figures(sets).items():
-                figures.save(figure, folder / name)
-            drawn = {path.stem: data_uri(path.read_bytes(), "png") for path in folder.glob("*.png")}
-        files.write_text(out / PAGE, _page(sets, made, drawn, most_pictures))
+                figures.save(figure, staging / "figures" / name)
+                drawn[name] = data_uri((staging / f"figures/{name}.png").read_bytes(), "png")
+            files.write_text(staging / PAGE, _page(sets, made, drawn, most_pictures))
+        files.write_json(out / _MARKER, {"format": FORMAT, "results": folders})
     shown = (made[name].markdown() for name in ("leaderboard", "seeds") if name in made)
     print(*shown, f"Report: {out / PAGE}", sep="\n")
     for warning in text.comparison_warnings(sets):
