@@ -13,6 +13,7 @@ from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results, find_results
 from visplan.evaluation.summary import CELL, grouped, weighted_puzzles
+from visplan.reports.brief import read_brief
 
 MAX_RESULTS = 50
 BUDGETS = (7.5, 15, 30, 60, 120, 225)  # seconds
@@ -23,6 +24,7 @@ _PLAIN_NAMES = ("final", "eval", "base")  # folders that say nothing about their
 Place = TypeVar("Place")
 ByName = Mapping[str, Results]
 TestSets = Mapping[str, ByName]
+Identities = frozenset[tuple[str, str]]
 
 
 class WeightedPuzzle(NamedTuple):
@@ -116,7 +118,11 @@ def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tu
 
 
 def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bool]]:
-    """By task, model and budget, on the puzzles that all who tried the task share, if any."""
+    """By panel, model and budget.
+
+    A task has a panel for each set of puzzles that was answered, with all who answered the whole of
+    it. So people who solved a few puzzles meet the models on those, and the models keep their own.
+    """
     by_task: dict[str, dict[str, list[Record]]] = defaultdict(dict)
     for name, results in by_name.items():
         if mean_usage(results, "seconds") is not None:
@@ -124,24 +130,44 @@ def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bo
                 by_task[task][name] = records
     scores = {}
     for task, timed in by_task.items():
-        shared = set.intersection(*(set(map(identity, records)) for records in timed.values()))
-        title = f"{task}: {f'the same {len(shared):,}' if shared else 'different'} puzzles"
-        for name, records in timed.items():
-            kept = [record for record in records if identity(record) in shared or not shared]
-            puzzles = weighted(by_name[name], kept, [by_name[other] for other in timed if shared])
-            for budget in BUDGETS:
-                scores[title, name, budget] = within(puzzles, budget, is_people(by_name[name]))
+        for title, (shared, names) in _budget_panels(timed).items():
+            for name in names:
+                kept = [r for r in timed[name] if not shared or identity(r) in shared]
+                puzzles = weighted(by_name[name], kept, [by_name[n] for n in names if shared])
+                for budget in BUDGETS:
+                    score = within(puzzles, budget, is_people(by_name[name]))
+                    scores[f"{task}: {title}", name, budget] = score
     return scores
 
 
+def _budget_panels(timed: Mapping[str, list[Record]]) -> dict[str, tuple[Identities, list[str]]]:
+    """Each title's puzzles and results. Those that would be alone share a panel."""
+    answered = {name: frozenset(map(identity, records)) for name, records in timed.items()}
+    candidates = dict.fromkeys([*answered.values(), frozenset.intersection(*answered.values())])
+    members = {
+        shared: [name for name, own in answered.items() if shared <= own]
+        for shared in sorted(filter(None, candidates), key=len, reverse=True)
+    }
+    alone = [names[0] for names in members.values() if len(names) == 1]
+    panels: dict[str, tuple[Identities, list[str]]] = {}
+    for shared, names in members.items():
+        if len(names) > 1 or len(alone) == 1:
+            title = f"the same {len(shared):,} puzzles"
+            panels[f"{title} (set {len(panels) + 1})" if title in panels else title] = shared, names
+    return panels | ({"different puzzles": (frozenset(), alone)} if alone[1:] else {})
+
+
 def load_named(folders: Sequence[Path], names: Sequence[str] = ()) -> ByName:
-    """Each trial of a study, and each group of people, is a result of its own."""
+    """Each trial of a study, and each group of people, is a result of its own.
+
+    Their records are brief: `brief.in_full` gives the answers and what the verifier saw.
+    """
     found = {path.resolve(): path for folder in folders for path in find_results(folder)}
     if not found or len(found) > MAX_RESULTS:
         raise UserError(f"Give 1 to {MAX_RESULTS} folders of results. These are {len(found)}.")
     if names and (len(names) != len(found) or len(set(names)) < len(names)):
         raise UserError(f"Give --name once for each of the {len(found)} results, all different.")
-    loaded, by_name = list(map(Results.read, found.values())), {}
+    loaded, by_name = [Results.read(folder, read_brief) for folder in found.values()], {}
     for name, results in zip(names or distinct_names(loaded), loaded, strict=True):
         groups = grouped(results.records, ["group"]) if is_people(results) else {}
         for (group,), records in (groups or {("",): results.records}).items():

@@ -13,9 +13,11 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len
 
 from visplan.common.files import write_bytes
 from visplan.evaluation.metrics import Estimate
+from visplan.reports import fonts
 from visplan.reports.text import rounded
 
 Label = str | int | float
@@ -37,6 +39,8 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _WIDE_RANGE = 8  # from here on, an axis is logarithmic
+_BESIDE_PANELS = 1.4  # inches, for a colour bar or a legend
+_LEGEND_LINES = 20  # in one column
 
 
 @contextmanager
@@ -47,29 +51,43 @@ def panels(
     across = 2 if len(titles) == 4 and most_across == 3 else min(most_across, len(titles))
     down = math.ceil(len(titles) / across)
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((size[0] * across + 1.4, size[1] * down), layout="constrained")
+        figure = Figure((size[0] * across + _BESIDE_PANELS, size[1] * down), layout="constrained")
         axes = [figure.add_subplot(down, across, n + 1, title=t) for n, t in enumerate(titles)]
         yield figure, axes
 
 
 def save(figure: Figure, stem: Path) -> None:
     """As PNG and PDF. They hold no date, so the same results give the same files."""
+    # Matplotlib embeds any font as if it were TrueType, which makes an invalid PDF of the others.
+    style = _STYLE if fonts.add_fallbacks(figure) else _STYLE | {"pdf.fonttype": 3}
     for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
         buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(style):
             figure.savefig(buffer, format=kind, dpi=150, metadata=metadata)
         write_bytes(stem.with_name(f"{stem.name}.{kind}"), buffer.getvalue())
 
 
 def short(name: str, width: int = 24) -> str:
+    """In at most three lines. A Chinese letter is as wide as two Latin ones."""
+    name = fonts.drawable(" ".join(name.split()))
+    width = max(4, width * len(name) // max(1, cell_len(name)))
     return textwrap.fill(name, width, max_lines=3, placeholder="…") or name
 
 
 def add_legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> None:
+    """The figure grows by the legend's size, so that many or long names shrink no plot."""
     names = [short(name) for name in handles]
-    height = 0.6 + sum(0.22 + 0.14 * name.count("\n") for name in names)  # inches
-    figure.set_figheight(max(figure.get_figheight(), height))
-    figure.legend(list(handles.values()), names, loc="outside right upper", title=title)
+    legend = figure.legend(
+        list(handles.values()),
+        names,
+        loc="outside right upper",
+        title=short(title),
+        ncols=math.ceil(sum(1 + name.count("\n") for name in names) / _LEGEND_LINES),
+    )
+    fonts.add_fallbacks(figure)
+    width, height = legend.get_window_extent().size / figure.dpi
+    figure.set_figwidth(figure.get_figwidth() - _BESIDE_PANELS + width + 0.2)
+    figure.set_figheight(max(figure.get_figheight(), height + 0.2))
 
 
 def styles_for(names: Iterable[str]) -> Styles:
@@ -91,7 +109,7 @@ def lines(
                 aside = 0.5 * ((number + 0.5) / len(series) - 0.5)
                 shifted = {label: place + aside for label, place in places.items()}
                 handles[name] = _plot(axes, line, shifted, *styles[name])
-            axes.set(xlabel=x, ylabel=f"{measure}, %", ylim=(-3, 103))
+            axes.set(xlabel=fonts.drawable(x), ylabel=f"{measure}, %", ylim=(-3, 103))
             axes.grid(axis="y", alpha=0.25)
         if list(handles) != [""]:
             add_legend(figure, handles, by)
@@ -102,11 +120,13 @@ def heat(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figur
     if not (nested := in_panels(points)):
         return None
     rows, columns = max(map(len, nested.values())), max(map(len, map(_columns, nested.values())))
-    size = 1.3 + 0.62 * columns, 1.1 + 0.45 * rows
+    labels = (short(name).splitlines() for series in nested.values() for name in series)
+    label_width = 0.075 * max(map(cell_len, chain(*labels)), default=0)  # inches
+    size = max(1.3, 0.6 + label_width) + 0.62 * columns, 1.1 + 0.45 * rows
     with panels(nested, size, most_across=max(1, 10 // columns)) as (figure, all_axes):
         for axes, series in zip(all_axes, nested.values(), strict=True):
             shading = _shade(axes, series)
-            axes.set(xlabel=x, ylabel=by)
+            axes.set(xlabel=fonts.drawable(x), ylabel=fonts.drawable(by))
         figure.colorbar(shading, ax=all_axes, label=f"{measure}, %", aspect=12)
     return figure
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from visplan.common import files
 from visplan.common.lists import picture_path
+from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import in_turns
 from visplan.common.pictures import PictureError, inlined, load_picture
 from visplan.common.seeds import digest
@@ -19,6 +20,7 @@ from visplan.evaluation.records import Record
 from visplan.evaluation.results import FORMAT, WRITTEN, Results
 from visplan.evaluation.summary import CELL, grouped
 from visplan.puzzles.example import bare_target
+from visplan.reports.brief import in_full
 
 _MOST_WRITTEN, _MOST_STEPS, _LONGEST_TEXT = 48, 8, 1500
 _PICTURE_PX, _STEP_PX = 400, 160
@@ -50,7 +52,7 @@ def save_written(results: Results, puzzles: PuzzleSet) -> None:
             texts["Solution"] = bare_target(example) or ""
         answers[_name_of(record)] = [inlined(example.image, _PICTURE_PX), texts]
     if answers:
-        files.write_json(results.folder / WRITTEN, {"format": FORMAT, "answers": answers})
+        OutputFolder(results.folder).write_json(WRITTEN, {"format": FORMAT, "answers": answers})
 
 
 def cards_of(name: str, results: Results, count: int, puzzles: PuzzleSet | None) -> list[Card]:
@@ -58,7 +60,7 @@ def cards_of(name: str, results: Results, count: int, puzzles: PuzzleSet | None)
     written = files.config_value(results.folder / WRITTEN, "answers") or {}
     shown = [r for r in results.records if r.get("file") or "detail" in r or _name_of(r) in written]
     cards, folder = [], results.pictures
-    for record in _spread(shown, count):
+    for record in in_full(results, _spread(shown, count)):
         picture, texts = written.get(_name_of(record), (None, {}))
         picture = picture or _thumbnail(record.get("file"), folder)
         if record.get("thought"):

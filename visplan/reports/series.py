@@ -7,7 +7,8 @@ from typing import Any
 from visplan.common import files
 from visplan.common.console import warn
 from visplan.common.errors import UserError, check_format
-from visplan.evaluation.results import MANIFEST, SUMMARY, Results
+from visplan.common.outputs import OutputFolder
+from visplan.evaluation.results import MANIFEST, REPLIES, REPLY_FILES, SUMMARY, Results
 from visplan.evaluation.summary import Scores
 from visplan.reports import text
 from visplan.reports.comparison import estimates_by
@@ -18,22 +19,28 @@ FORMAT = 1
 RESULTS = "results"  # holds a folder for each evaluation
 
 _MARKER = "evaluations.json"
-_TABLES = [f"{name}.{end}" for name in ("benchmarks", "curve") for end in ("csv", "md", "tex")]
+_KEYS = ("benchmarks", "curve")
+_TABLES = [f"{name}.{end}" for name in _KEYS for end in ("csv", "md", "tex")]
+_FILES = [*_TABLES, "curve.png", "curve.pdf"]
 
 
 def take_folder(out: Path) -> None:
     """The caller holds its lock."""
-    files.refuse_foreign_files(
-        out, _MARKER, [RESULTS, "replies", *_TABLES, "curve.png", "curve.pdf"]
-    )
     if (out / MANIFEST).exists() or (out / "run.json").exists():
         raise UserError(
             f"{out} holds a run, or the results of one evaluation. Choose another --out."
         )
-    if (out / _MARKER).exists():
-        check_format(files.config_value(out / _MARKER, "format"), FORMAT, str(out))
+    if _is_recognised(out):
+        OutputFolder(out).check_free(*_FILES)
     else:
+        OutputFolder(out).take(_MARKER, _KEYS, [RESULTS, REPLIES, *_FILES])
         files.write_json(out / _MARKER, {"format": FORMAT})
+
+
+def _is_recognised(out: Path) -> bool:
+    if is_ours := OutputFolder(out).recognise(_MARKER, _KEYS, [*_FILES, *REPLY_FILES]):
+        check_format(files.config_value(out / _MARKER, "format"), FORMAT, str(out))
+    return is_ours
 
 
 def step_name(step: int) -> str:
@@ -42,6 +49,11 @@ def step_name(step: int) -> str:
 
 def rewrite_tables(out: Path) -> None:
     """After a rescore. In any other folder it does nothing."""
+    try:
+        if not _is_recognised(out):
+            return
+    except UserError:  # the file of that name is the user's
+        return
     if names := files.config_value(out / _MARKER, "benchmarks"):
         write_benchmarks({name: Results.read(out / RESULTS / name) for name in names}, out, False)
     if steps := files.config_value(out / _MARKER, "curve"):
@@ -91,22 +103,19 @@ def write_curve(by_step: Mapping[int, Results], out: Path, verbose: bool) -> Non
         scores = estimates_by(results, lambda record: f"{record['task']} ({record['question']})")
         points |= {(title, question, step): score for question, score in scores.items()}
     if figure := figures.lines(points, "training steps"):
-        figures.save(figure, out / "curve")
+        with OutputFolder(out).replacing(stale=[]) as staging:
+            figures.save(figure, staging / "curve")
     table = Table.of(row for step, each in by_step.items() for row in _rows({"Step": step}, each))
     _publish(table, out / "curve", by_step, verbose)
 
 
 def _publish(table: Table, stem: Path, members: Mapping[Any, Results], verbose: bool) -> None:
-    table.save(stem)
+    with OutputFolder(stem.parent).replacing(stale=[]) as staging:
+        table.save(staging / stem.name)
     marker = stem.with_name(_MARKER)
     files.write_json(marker, files.read_json(marker) | {stem.name: list(members)})
     if verbose:
         print_table(table, f"In %, with 95% intervals. Saved as {stem}.csv, .md and .tex.")
-    names_by_warning: dict[str, list[str]] = {}
-    for name, results in members.items():
-        for warning in text.warnings(results):
-            names_by_warning.setdefault(warning, []).append(
-                f"step {name}" if isinstance(name, int) else name
-            )
-    for warning, names in names_by_warning.items():
-        warn(f"{', '.join(names)}: {warning}")
+    named = {f"step {n}" if isinstance(n, int) else n: each for n, each in members.items()}
+    for warning in text.shared_warnings(named):
+        warn(warning)

@@ -17,7 +17,7 @@ from visplan.evaluation.results import Results
 from visplan.evaluation.summary import CELL, Scores
 from visplan.puzzles.registry import task_named
 from visplan.reports import comparison, scaling, seeds, text
-from visplan.reports.comparison import ByName, TestSets, identity, is_baseline, is_people
+from visplan.reports.comparison import ByName, TestSets, identity, is_baseline, is_people, weighted
 
 Value = str | int | float | None
 Row = dict[str, Value]
@@ -238,29 +238,35 @@ def _leaderboard(sets: TestSets) -> Iterator[Row]:
 
 
 def differences(by_name: ByName) -> Iterator[Row]:
-    """Every pair, or where there are many, each against the best on the same puzzles.
+    """Every pair, or where there are many results, each against the best.
 
     Holm's correction covers all pairs even then, because the best was picked by looking at all.
     """
-    puzzles = {name: comparison.weighted(results) for name, results in by_name.items()}
     rates = {
-        name: {identity(p.attempts[0]): p.solved / len(p.attempts) for p in own}
-        for name, own in puzzles.items()
-        if not by_name[name].summary["errors"]
+        name: {identity(p.attempts[0]): p.solved / len(p.attempts) for p in weighted(results)}
+        for name, results in by_name.items()
+        if not results.summary["errors"]
     }
-    paired = {}
+
+    def paired(first: str, second: str) -> tuple[list[float], list[float]]:
+        """For each shared puzzle, the difference and the weight."""
+        one_each = {identity(r): r for r in by_name[first].records}
+        shared = [record for puzzle, record in one_each.items() if puzzle in rates[second]]
+        gaps = [rates[first][puzzle] - rates[second][puzzle] for puzzle in map(identity, shared)]
+        return gaps, [p.weight for p in weighted(by_name[first], shared, [by_name[second]])]
+
+    p_values, leads = {}, {}
     for first, second in combinations(rates, 2):
-        records = (puzzle.attempts[0] for puzzle in puzzles[first])
-        if shared := [record for record in records if identity(record) in rates[second]]:
-            gaps = [rates[first][key] - rates[second][key] for key in map(identity, shared)]
-            weighted = comparison.weighted(by_name[first], shared, [by_name[second]])
-            paired[first, second] = gaps, [puzzle.weight for puzzle in weighted]
-    p_values = [paired_p_value(*pair) for pair in paired.values()]
-    for (first, second), p, adjusted in zip(paired, p_values, holm(p_values), strict=True):
-        sizes = {one: len(gaps) for (one, other), (gaps, _) in paired.items() if other == second}
-        if len(rates) > _MOST_FOR_ALL_PAIRS and first != max(sizes, key=sizes.__getitem__):
-            continue
-        gaps, weights = paired[first, second]
+        if not rates[first].keys().isdisjoint(rates[second]):
+            gaps, weights = paired(first, second)
+            p_values[first, second] = paired_p_value(gaps, weights)
+            lead = round(weighted_mean(gaps, weights), 10)
+            leads[(first, second) if lead >= 0 else (second, first)] = len(gaps), abs(lead)
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    is_many = len(by_name) > _MOST_FOR_ALL_PAIRS
+    for first, second in _against_the_best(leads, by_name) if is_many else p_values:
+        gaps, weights = paired(first, second)
+        pair = (first, second) if (first, second) in p_values else (second, first)
         mean = weighted_mean(gaps, weights), *paired_interval(gaps, weights)
         yield {
             "Model": first,
@@ -269,9 +275,27 @@ def differences(by_name: ByName) -> Iterator[Row]:
             **_percent(["PASS@1 difference", "Low", "High"], mean),
             "Better on": sum(gap > 0 for gap in gaps),
             "Worse on": sum(gap < 0 for gap in gaps),
-            "p": _p_value(p),
-            "p (Holm)": _p_value(adjusted),
+            "p": _p_value(p_values[pair]),
+            "p (Holm)": _p_value(adjusted[pair]),
         }
+
+
+def _against_the_best(
+    leads: Mapping[tuple[str, str], tuple[int, float]], by_name: ByName
+) -> list[tuple[str, str]]:
+    """`leads` has the number of shared puzzles and the difference, for each better and worse.
+
+    Each result meets the one that leads it furthest, of those that share the most puzzles with it.
+    If that one had other puzzles, it then also meets the best of its own test set.
+    """
+    puzzles = {name: results.summary["puzzles"] for name, results in by_name.items()}
+    overall, own_set = [], []
+    for name in by_name:
+        better = [pair for pair in leads if pair[1] == name]
+        alike = [pair for pair in better if leads[pair][0] == puzzles[pair[0]] == puzzles[name]]
+        overall += [max(better, key=leads.__getitem__)] if better else []
+        own_set += [max(alike, key=leads.__getitem__)] if alike else []
+    return list(dict.fromkeys(overall + own_set))
 
 
 def _p_value(p: float) -> str:

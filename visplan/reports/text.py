@@ -1,10 +1,16 @@
 """Scores and warnings in words, the same in the terminal, on the page and on a model card."""
 
+import re
+import shlex
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from visplan.evaluation.records import is_unread
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import CELL, LEAST_VOTES, UNREADABLE, Scores
+from visplan.reports.brief import in_full
 from visplan.reports.comparison import ByName, TestSets, flattened
 
 AMAZE_METRIC, AMAZE_NAME = "amaze_pass_score", "Pass score as AMAZE's published code computes it"
@@ -91,43 +97,95 @@ def notes(results: Results) -> Iterator[str]:
 
 def warnings(results: Results, quotes: int = 3) -> Iterator[str]:
     """What a reader must know before using the numbers. It quotes that many unread replies."""
-    summary = results.summary
-    yield from results.verifier_warnings() + results.contamination_warnings()
-    if summary["errors"]:
+    yield from results.verifier_warnings()
+    yield from (f"{each.fact} {each.advice}".rstrip() for each in _warnings(results, quotes))
+
+
+def shared_warnings(by_name: ByName) -> Iterator[str]:
+    """Those of several results. Each kind is given once, with the results that it is about."""
+    if len(by_name) == 1:
+        yield from warnings(*by_name.values())
+        return
+
+    def listed(names: list[str]) -> str:
+        return f"All {len(names)} results" if len(names) == len(by_name) else ", ".join(names)
+
+    if older := [name for name, results in by_name.items() if results.verifier_warnings()]:
+        folders = shlex.join(dict.fromkeys(str(by_name[name].folder) for name in older))
         yield (
+            f"{listed(older)}: Other verifier versions gave these scores. To score the answers "
+            f"again, run `visplan rescore {folders}`."
+        )
+    kinds: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, results in by_name.items():
+        for kind, fact, advice in _warnings(results, quotes=1 if len(by_name) > 3 else 3):
+            kinds[kind, advice][fact].append(name)
+    for (_, advice), names_by_fact in kinds.items():
+        lines = [f"{listed(names)}: {fact}" for fact, names in names_by_fact.items()]
+        yield ("\n" if lines[1:] else " ").join([*lines, advice]).rstrip()
+
+
+class _Warning(NamedTuple):
+    kind: str  # warnings of one kind differ only in their figures and lists
+    fact: str
+    advice: str = ""
+
+
+def _warnings(results: Results, quotes: int) -> Iterator[_Warning]:
+    summary = results.summary
+    for line in results.contamination_warnings():
+        yield _Warning(re.sub(r"\d+", "", line), line)
+    if summary["errors"]:
+        yield _Warning(
+            "errors",
             f"{summary['errors']} of {summary['attempts']} attempts failed to run, so PASS@k is "
-            "known only within bounds. Their records' `detail` says why; the same command retries "
-            "them."
+            "known only within bounds.",
+            "Their records' `detail` says why; the same command retries them.",
         )
     if unsent := summary["failures"].get("error", {}).get("max_cost"):
-        yield f"--max-cost stopped {unsent} of those. Raise it to go on."
+        yield _Warning("cost", f"--max-cost stopped {unsent} of those.", "Raise it to go on.")
     if (unread := summary["unreadable"] + summary["cut_off"]) > _MOST_UNREAD * summary["replies"]:
-        unsolved = (r for r in results.records if r["reason"] in (*UNREADABLE, "cut_off"))
-        texts = list(dict.fromkeys(record["text"] for record in unsolved if "text" in record))
-        yield (
+        yield _Warning(
+            "unread",
             f"{unread} of {summary['replies']} replies are unreadable or cut off, so the score may "
-            "understate the model." + "".join(map(_quoted, texts[:quotes]))
+            "understate the model." + "".join(map(_quoted, islice(_unread(results), quotes))),
         )
     if cut := summary["cut_off"]:
-        yield f"{cut} replies were cut off, and count as unsolved. Raise the token limit."
+        fact = f"{cut} replies were cut off, and count as unsolved."
+        yield _Warning("cut off", fact, "Raise the token limit.")
     if unanswered := summary["unanswered"]:
         total = unanswered + summary["puzzles"]
-        yield f"{unanswered} of {total} puzzles have no answer, and are left out."
+        fact = f"{unanswered} of {total} puzzles have no answer, and are left out."
+        yield _Warning("unanswered", fact)
     if unknown := summary.get("unknown_ids"):
         listed = ", ".join(unknown[:5]) + (", …" if len(unknown) > 5 else "")
-        yield f"Left out, because the data lacks their ids ({len(unknown)}): {listed}"
+        fact = f"Left out, because the data lacks their ids ({len(unknown)}): {listed}"
+        yield _Warning("unknown ids", fact)
     for cause, names in summary.get("unmatched_files", {}).items():
         listed = ", ".join(names[:5]) + (", … (summary.json lists all)" if len(names) > 5 else "")
-        yield f"Files left out, because they {cause} ({len(names)}): {listed}"
+        yield _Warning(cause, f"Files left out, because they {cause} ({len(names)}): {listed}")
     if few := [row for row in summary["by_task"] if row["puzzles"] < _FEW_PUZZLES]:
         listed = ", ".join("{task} ({question}) has {puzzles}".format_map(row) for row in few)
-        yield f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval: {listed}."
+        fact = f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval: {listed}."
+        yield _Warning("few", fact)
     if leaks := summary.get("leaks"):
         places = (" ".join(str(leak[field]) for field in CELL if field in leak) for leak in leaks)
-        yield (
-            f"The data has a leak. Without the picture, blind beats chance on: "
-            f"{', '.join(places)}. A model's score there does not show that it can see."
+        yield _Warning(
+            "leak",
+            "The data has a leak. Without the picture, blind beats chance on: "
+            f"{', '.join(places)}.",
+            "A model's score there does not show that it can see.",
         )
+
+
+def _unread(results: Results) -> Iterator[str]:
+    """Distinct replies that gave no answer."""
+    unsolved = (r for r in results.records if r["reason"] in (*UNREADABLE, "cut_off"))
+    seen = set()
+    for record in in_full(results, (record for record in unsolved if "text" in record)):
+        if record["text"] not in seen:
+            seen.add(record["text"])
+            yield record["text"]
 
 
 def _quoted(reply: str) -> str:
@@ -152,5 +210,4 @@ def comparison_warnings(sets: TestSets) -> Iterator[str]:
             "or by the paired differences, which take shared puzzles only."
         )
     yield from mixed_verifiers(by_name)
-    for name, results in by_name.items():
-        yield from (f"{name}: " * (len(by_name) > 1) + warning for warning in warnings(results))
+    yield from shared_warnings(by_name)

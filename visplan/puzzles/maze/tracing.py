@@ -22,14 +22,14 @@ def traced_strokes(chart: Chart, drawing: Pixels) -> list[list[int]]:
     ink = find_ink(drawing, chart.luma, chart.area(_THINNEST_LINE * maze.size))
     line = ink.deep(_VISIBLE) & ink.tinted(_TINTED) & (~chart.near_walls | ink.blue(_VISIBLE))
     # A line may pass under a mark, and JPEG turns it grey beside one.
-    joined = line | ((chart.hidden | (chart.discoloured & ink.deep(_VISIBLE))) & ~chart.walls)
+    joined = line | ((chart.hidden | (chart.discoloured & ink.deep(_VISIBLE))) & chart.corridors)
     _, strokes = cv2.connectedComponents(joined.view(np.uint8))
     # A thick line grazes the cells beyond a wall, which it does not enter.
     in_corridors = line & chart.inside & ~chart.near_walls
     inked = np.flatnonzero(in_corridors & ~chart.hidden)
     if len(inked) < 2 * chart.area(_SPECK):
         # Marks in neighbouring cells can leave only their halos to draw in.
-        inked = np.flatnonzero(in_corridors & (chart.lightness > 250))
+        inked = np.flatnonzero(in_corridors & chart.paper)
     places = strokes.take(inked).astype(np.int64) * maze.grid.cell_count + chart.cells.take(inked)
     found, areas = np.unique(places, return_counts=True)
     cells_of: dict[int, set[int]] = {}
