@@ -35,7 +35,7 @@ def play(
     from visplan.data import open_data
     from visplan.human_eval.play import PlaySession, playable
     from visplan.human_eval.review import ReviewSession
-    from visplan.human_eval.server import Server
+    from visplan.human_eval.server import Server, ending_on_hangup
 
     puzzles = open_data(data, split)
     puzzles = puzzles if review else playable(puzzles)
@@ -45,7 +45,7 @@ def play(
             if review
             else PlaySession(puzzles, out, count)
         )
-        with Server(session, port) as server:
+        with Server(session, port) as server, ending_on_hangup(server):
             # A server that was started in the background would otherwise ignore SIGINT.
             with suppress(KeyboardInterrupt), stop_requests(SINGLE_PROCESS, at_once=True):
                 print(f"Open {server.address} in a browser. Ctrl-C ends it.", flush=True)

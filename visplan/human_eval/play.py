@@ -8,19 +8,29 @@ from visplan.common import files
 from visplan.common.answers import Answer, Form
 from visplan.common.console import notice
 from visplan.common.errors import UserError
+from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import in_turns
 from visplan.common.pictures import inlined
-from visplan.common.seeds import Draws
+from visplan.common.seeds import Draws, digest
 from visplan.data.prompting import PromptFormat
 from visplan.data.sets import JoinedSet, PuzzleSet, Subset
 from visplan.evaluation import results
-from visplan.evaluation.records import judged, save_answer
+from visplan.evaluation.records import Record, judged, only, save_answer
+from visplan.human_eval.participants import Participants
 from visplan.human_eval.server import PICTURE_PX, Person, Submission
 from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
 from visplan.puzzles.registry import all_tasks, task_named
 from visplan.puzzles.task import DrawnTask
 from visplan.reports.page import present
+
+VIEWS = "views.jsonl"
+
+_WORK = {"points", "text", "think_seconds", "draw_seconds"}
+_ANSWERED = (
+    "That answer was not saved, because your code had already answered that puzzle, perhaps in "
+    "another window. The first answer stands."
+)
 
 
 def playable(puzzles: PuzzleSet) -> PuzzleSet:
@@ -53,42 +63,77 @@ class PlaySession:
             message = str(error).replace(results.START_AGAIN, "Choose another --out.")
             raise UserError(message) from None
         results.begin_writing(out, manifest, self._records)
-        self._views: Counter[tuple[str, int]] = Counter()
+        self.identity = digest(puzzles.fingerprint(), str(out.resolve()))
+        self._participants = Participants((r["participant"], r["group"]) for r in self._records)
+        self._views: Counter[tuple[str, str]] = Counter()
+        self._work: dict[tuple[str, str], dict[str, Any]] = {}
+        self._log = OutputFolder(out).reserve(VIEWS)
+        files.write_json_lines(self._log, events := files.read_json_lines(self._log))
+        for event in events:
+            self._apply(event)
 
-    def _left_for(self, participant: str) -> tuple[list[int], int]:
+    def _apply(self, event: dict[str, Any]) -> None:
+        """An event is a puzzle being shown, or the work that has been done on it so far."""
+        place = self._participants.code_of(event["participant"]), event["id"]
+        if "work" not in event:
+            self._views[place] += 1
+        elif _seconds(event["work"]) >= _seconds(self._work.get(place, event["work"])):
+            self._work[place] = event["work"]  # requests can overtake one another
+
+    def _note(self, code: str, index: int, **more: object) -> None:
+        event = {"participant": code, "id": self._puzzles.entries[index].id, **more}
+        files.append_json_lines(self._log, [event])
+        self._apply(event)
+
+    def _answers_of(self, code: str) -> dict[str, Record]:
+        code_of = self._participants.code_of
+        return {r["id"]: r for r in self._records if code_of(r["participant"]) == code}
+
+    def _left_for(self, code: str) -> tuple[list[int], int]:
         """And how many there are in all. Kinds take turns, so that stopping early favours none."""
         kinds = defaultdict(list)
-        for index in Draws("play", participant).permutation(len(self._puzzles)):
+        for index in Draws("play", code).permutation(len(self._puzzles)):
             kinds[self._puzzles.entries[index][1:]].append(index)
-        order = in_turns(kinds.values())[: self._count]
-        done = {record["id"] for record in self._records if record["participant"] == participant}
+        order, done = in_turns(kinds.values())[: self._count], self._answers_of(code)
         return [n for n in order if self._puzzles.entries[n].id not in done], len(order)
 
     def next_for(self, person: Person) -> dict[str, Any]:
-        left, total = self._left_for(person.participant)
-        progress = {"done": total - len(left), "total": total}
+        left, total = self._left_for(code := self._participants.code_of(person.participant))
+        progress = {"done": total - len(left), "total": total} | self._participants.greeting(person)
         if not left:
             return progress
-        self._views[person.participant, left[0]] += 1
         example = self._puzzles[left[0]]
         picture = inlined(example.image, PICTURE_PX, lossless=True)
         task = task_named(example.task)
         tool = {"tool": task.hand_tool, **task.hand_tool_options(example)}
-        return progress | {"item": left[0], "picture": picture, **tool}
+        work = {"work": self._work[code, example.id]} if (code, example.id) in self._work else {}
+        self._note(code, left[0])
+        return progress | {"item": left[0], "picture": picture, **tool, **work}
 
-    def submit(self, submission: Submission) -> None:
-        if [submission.item] != self._left_for(submission.participant)[0][:1]:
-            return
+    def keep(self, unfinished: Submission) -> None:
+        code = self._participants.code_of(unfinished.participant)
+        if [unfinished.item] == self._left_for(code)[0][:1]:
+            self._note(code, unfinished.item, work=unfinished.model_dump(include=_WORK))
+
+    def submit(self, submission: Submission) -> str | None:
+        code = self._participants.code_of(submission.participant)
+        think, draw = round(submission.think_seconds, 3), round(submission.draw_seconds, 3)
+        times = {"think_seconds": think, "draw_seconds": draw}
+        if [submission.item] != self._left_for(code)[0][:1]:
+            answered = {self._puzzles.index_of[i]: r for i, r in self._answers_of(code).items()}
+            if not (earlier := answered.get(submission.item)):
+                return "That answer was not saved, because that puzzle is not your next one."
+            # The page sends an answer again if it never heard that it had been saved.
+            return None if think and only(earlier, *times) == times else _ANSWERED
         example = self._puzzles[submission.item]
         attempt = sum(record["id"] == example.id for record in self._records)
-        think, draw = round(submission.think_seconds, 3), round(submission.draw_seconds, 3)
         reply = Reply(_answer_of(example, submission), usage={"seconds": round(think + draw, 3)})
         record = judged(example, attempt, reply) | save_answer(reply, example, attempt, self._out)
-        record |= {"think_seconds": think, "draw_seconds": draw}
-        record |= submission.model_dump(include={"participant", "group"})
-        record["views"] = self._views[submission.participant, submission.item]
+        record |= times | {"participant": code, "group": self._participants.enrol(submission)[1]}
+        record["views"] = max(1, self._views[code, example.id])
         files.append_json_lines(self._out / results.RECORDS, [record])
         self._records.append(record)
+        return None
 
     def close(self) -> None:
         if not self._records:
@@ -98,8 +143,14 @@ class PlaySession:
         present(self._out, self._puzzles)
 
 
+def _seconds(work: dict[str, Any]) -> float:
+    return float(work["think_seconds"] + work["draw_seconds"])
+
+
 def _answer_of(example: Example, submission: Submission) -> Answer:
     task, (width, height) = task_named(example.task), example.image.size
     if task.hand_tool == "text" or not isinstance(task, DrawnTask):
         return submission.text
+    if not submission.points:
+        return example.image
     return task.draw_by_hand(example, [(x * width, y * height) for x, y in submission.points])

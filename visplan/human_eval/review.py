@@ -1,25 +1,31 @@
 """A person marks a model's drawings right or wrong, unaware of the verifier's verdicts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from visplan.common import files
+from visplan.common.console import warn
 from visplan.common.errors import UserError, check_format
-from visplan.common.lists import picture_path
-from visplan.common.pictures import inlined, load_picture
+from visplan.common.outputs import OutputFolder
+from visplan.common.pictures import inlined
 from visplan.common.seeds import Draws, digest
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.metrics import interval
-from visplan.evaluation.records import Record, only
+from visplan.evaluation.records import Record, only, stored_drawing
 from visplan.evaluation.results import RECORDS, load_results
+from visplan.human_eval.participants import Participants
 from visplan.human_eval.server import PICTURE_PX, Person, Submission
 from visplan.reports.comparison import identity
 
 FORMAT = 1
 AGREEMENT, REVIEWS = "agreement.json", "reviews.jsonl"
+
+_AGREEMENT_KEYS = (
+    "results reviews agreement interval kappa only_verifier_accepts only_reviewer_accepts".split()
+)
 
 _drawing = itemgetter("id", "attempt")
 
@@ -35,8 +41,9 @@ class ReviewSession:
         # A plain random sample, the same for every reviewer, so that agreement is not biased.
         self._items = [drawn[n] for n in Draws("review").permutation(len(drawn))][:count]
         self._source = digest(str(drawn))
-        files.refuse_foreign_files(out, AGREEMENT, [REVIEWS])
-        if (out / AGREEMENT).exists():
+        # A rescore changes neither the drawings nor their order.
+        self.identity = digest(str([only(r, "id", "attempt", "file_digest") for r in drawn]))
+        if OutputFolder(out).take(AGREEMENT, _AGREEMENT_KEYS, [REVIEWS]):
             stored = files.read_json(out / AGREEMENT)
             check_format(stored.get("format"), FORMAT, str(out / AGREEMENT))
             # `visplan rescore` changes the verdicts but not the drawings, so the marks still hold.
@@ -46,37 +53,63 @@ class ReviewSession:
         verdicts = {_drawing(record): only(record, "solved", "reason") for record in drawn}
         reviews = files.read_json_lines(out / REVIEWS)
         self._reviews = [review | verdicts[_drawing(review)] for review in reviews]
+        self._reviewers = Participants((r["reviewer"], r["group"]) for r in self._reviews)
+        self._skipped: dict[str, set[int]] = defaultdict(set)  # tried again after a restart
         self._summarise()
-        files.write_json_lines(out / REVIEWS, self._reviews)
+        files.write_json_lines(OutputFolder(out).reserve(REVIEWS), self._reviews)
 
-    def _left_for(self, reviewer: str) -> list[int]:
-        done = {_drawing(review) for review in self._reviews if review["reviewer"] == reviewer}
+    def _marks_of(self, code: str) -> list[Record]:
+        return [r for r in self._reviews if self._reviewers.code_of(r["reviewer"]) == code]
+
+    def _left_for(self, code: str) -> list[int]:
+        done = set(map(_drawing, self._marks_of(code)))
         return [n for n, record in enumerate(self._items) if _drawing(record) not in done]
 
     def next_for(self, person: Person) -> dict[str, Any]:
-        left = self._left_for(person.participant)
-        progress = {"done": len(self._items) - len(left), "total": len(self._items)}
-        if not left:
-            own = [review for review in self._reviews if review["reviewer"] == person.participant]
-            return progress | {"farewell": in_words(agreement(own))}
-        record = self._items[left[0]]
-        example = self._puzzles[self._puzzles.index_of[record["id"]]]
-        drawing = load_picture(picture_path(record["file"], self._pictures), record["file"])
-        puzzle, picture = (inlined(p, PICTURE_PX, lossless=True) for p in (example.image, drawing))
-        shown = {"puzzle": puzzle, "picture": picture, "prompt": example.prompt}
-        return progress | {"item": left[0], **shown}
+        code, greeting = (
+            self._reviewers.code_of(person.participant),
+            self._reviewers.greeting(person),
+        )
+        left = [n for n in self._left_for(code) if n not in self._skipped[code]]
+        shown, skipped = None, 0
+        while left and not (shown := self._shown(left[0])):
+            self._skipped[code].add(left.pop(0))
+            skipped += 1
+        if skipped:
+            which = "A drawing was" if skipped == 1 else f"{skipped} drawings were"
+            message = f"{which} skipped: missing, damaged or changed since the scoring."
+            greeting["message"] = f"{greeting.get('message', '')} {message}".lstrip()
+        progress = {"done": len(self._items) - len(left), "total": len(self._items)} | greeting
+        return progress | (shown or {"farewell": in_words(agreement(self._marks_of(code)))})
 
-    def submit(self, submission: Submission) -> None:
+    def _shown(self, item: int) -> dict[str, Any] | None:
+        record = self._items[item]
+        example = self._puzzles[self._puzzles.index_of[record["id"]]]
+        try:
+            drawing = stored_drawing(record, self._pictures)
+        except UserError as error:
+            warn(f"A drawing is left out of the review. {error}")
+            return None
+        puzzle, picture = (inlined(p, PICTURE_PX, lossless=True) for p in (example.image, drawing))
+        return {"item": item, "puzzle": puzzle, "picture": picture, "prompt": example.prompt}
+
+    def keep(self, unfinished: Submission) -> None:
+        """A mark is one click, so there is no work in progress."""
+
+    def submit(self, submission: Submission) -> str | None:
         if submission.right is None:
             raise UserError("A review must say whether the drawing is right.")
-        if submission.item not in self._left_for(submission.participant):
-            return
+        if submission.item >= len(self._items):
+            return "That mark was not saved, because that drawing is no longer in the sample."
+        if submission.item not in self._left_for(self._reviewers.code_of(submission.participant)):
+            return "Your code had already marked that drawing, and the first mark stands."
+        code, group = self._reviewers.enrol(submission)
         review = only(self._items[submission.item], "id", "attempt", "solved", "reason")
-        review |= {"right": submission.right, "reviewer": submission.participant}
-        review["group"] = submission.group
+        review |= {"right": submission.right, "reviewer": code, "group": group}
         files.append_json_lines(self._out / REVIEWS, [review])
         self._reviews.append(review)
         self._summarise()
+        return None
 
     def _summarise(self) -> None:
         summary = {"format": FORMAT, "results": self._source, **agreement(self._reviews)}
