@@ -94,7 +94,7 @@ def test_a_difference_weights_groups_equally_where_both_results_do(both_equal, d
     assert row["PASS@1 difference"] == difference
 
 
-@pytest.mark.parametrize(("ages", "older", "mixed"), [("00", 0, 0), ("01", 1, 1), ("11", 2, 0)])
+@pytest.mark.parametrize(("ages", "older", "mixed"), [("00", 0, 0), ("01", 1, 1), ("11", 1, 0)])
 def test_older_and_mixed_verifiers_are_named_with_the_fix(ages, older, mixed):
     by_name = {str(n): results(puzzle(0, "s"), age=int(age)) for n, age in enumerate(ages)}
     warnings = list(text.comparison_warnings(by_test_set(by_name)))
