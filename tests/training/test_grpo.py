@@ -51,7 +51,7 @@ def test_rewards_are_plain_functions_of_a_datasets_columns():
 
 
 def test_the_debug_config_has_a_gradient(visplan):
-    visplan("train", "debug/grpo", "out=run", "data.test=null")
+    visplan("train", "debug/grpo", "out=run", "data.test=null", "train.steps=2")
     assert any(row["grad_norm"] > 0 for row in lines_in("run/metrics.jsonl"))
     assert all(value.any() for value in weights("run").values())
 

@@ -1,5 +1,6 @@
 """DiffusionNFT: its loss, and runs through the commands."""
 
+import re
 from pathlib import Path
 from statistics import fmean
 
@@ -18,7 +19,7 @@ from visplan.models import devices
 from visplan.models.editors.builtin.editor import BuiltinEditor
 from visplan.training import nft
 from visplan.training.checkpoints import Checkpoints
-from visplan.training.config import NftSettings
+from visplan.training.config import NftSettings, find_config
 from visplan.training.rl import advantages
 
 UNTESTED = "data.validation=null", "data.test=null"
@@ -178,9 +179,9 @@ def test_a_run_that_cannot_learn_says_why(visplan, monkeypatch):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (["model={family: janus}", "objective={}", "sampler={}"], "JanusEditor does not"),
+        (["model={family: janus}", "objective={}", "sampler={}"], "JanusEditor is not one"),
         (["model={family: vlm}", "objective={}", "sampler={}"], "Use `grpo`"),
-        (["sampler.steps=1"], "Raise nft.sampler.steps"),
+        (["sampler={}"], "Raise nft.sampler.steps"),  # the shipped model's own has one step
         (["nft.sampler.steps=1"], "Raise nft.sampler.steps"),
         (["nft.sampler.stpes=2"], "nft.sampler: unknown key 'stpes'"),
         (["data.train={source: pairs.csv}"], "no verifier"),
@@ -193,7 +194,7 @@ def test_a_run_that_cannot_learn_says_why(visplan, monkeypatch):
 def test_what_cannot_work_is_refused(visplan, mistake, message, dry):
     save_as_spreadsheet("pairs.csv", write_pairs(".", 2))
     assert message in visplan("train", *QUICK, "out=run", *mistake, *dry, status=2).err
-    assert not Path("run/metrics.jsonl").exists()
+    assert not Path("run/checkpoints").exists()
 
 
 @pytest.mark.slow
@@ -215,6 +216,24 @@ def test_every_flow_editor_trains_and_resumes_exactly(visplan, family, more):
     torch.testing.assert_close(weights("cut"), weights("whole"), **EXACTLY)
     assert all(norm > 0 for _, norm in curve("cut", "grad_norm"))
     assert json_in("cut/final/visplan.json")["sampler"]["guidance"] > 1 or "2.1" in family
+
+
+@pytest.mark.parametrize("family", [*LATENT, "bagel"])
+@pytest.mark.slow
+def test_a_full_size_config_fits_the_hardware_that_it_names(visplan, family):
+    printed = visplan("train", f"editors/{family}-rl", "--dry-run").out
+    needed = float(re.search(r"Estimated GPU memory: ([\d.]+)", printed)[1])
+    stated = re.search(r"GPUs of (\d+) GB", find_config(f"editors/{family}-rl").read_text())
+    assert 0.5 * int(stated[1]) < needed < 0.95 * int(stated[1])
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("compiling", "paid_for_blue")
+@pytest.mark.parametrize("family", [*LATENT, "bagel"])
+def test_it_trains_on_a_gpu(visplan, family):
+    visplan("train", f"debug/{family}", "nft={generations: 2}", *UNTESTED, "out=run")
+    assert json_in("run/versions.json")["device"] != "cpu"
+    assert all(norm > 0 for _, norm in curve("run", "grad_norm"))
 
 
 @pytest.mark.slow

@@ -30,10 +30,9 @@ def outline(config: RunConfig) -> Model:
 
 def dry_run(config: RunConfig) -> None:
     model = outline(config)
-    copies = 1
     if config.nft:
-        with nft.rollout_sampler(model, config.nft):  # it refuses what the run would
-            copies = config.nft.noised_copies
+        nft.check_sampler(model, config.nft)
+    copies = config.nft.noised_copies if config.nft else 1
     footprint, trainable = _largest_footprint(model, config), trainable_count(model)
     own = parameter_count(model)
     fastest = Plan.fastest(model, config.train, config.train.batch_size * copies)

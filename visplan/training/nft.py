@@ -82,24 +82,28 @@ def check_family(family: type[Model], nft: NftSettings) -> None:
         raise UserError("`nft` is for editors, and this model writes its answer. Use `grpo`.")
     if not issubclass(family, FlowEditor):
         raise UserError(
-            "DiffusionNFT (`nft`) is for editors that draw by flow matching, and "
-            f"{family.__name__} does not. Train it without that section, or choose another family."
+            "DiffusionNFT (`nft`) is for editors that draw by flow matching (subclasses of "
+            f"FlowEditor), and {family.__name__} is not one. Train it without that section, or "
+            "choose another family."
         )
     family.sampler_settings.parse(nft.sampler, "nft.sampler")
 
 
-@contextmanager
-def rollout_sampler(model: Model, nft: NftSettings) -> Iterator[None]:
-    """Inside, the model samples as nft.sampler says. One that cannot vary is refused."""
+def check_sampler(model: Model, nft: NftSettings) -> None:
     assert isinstance(model, FlowEditor)
-    usual = model.sampler
-    model.sampler = model.sampler_settings.parse(usual.model_dump() | nft.sampler, "nft.sampler")
-    try:
+    with _rollout_sampler(model, nft):
         if model.ignores_noise:
             raise UserError(
                 "In one sampling step this editor ignores its noise. Every attempt at a puzzle "
                 "would be the same, and none could beat its group. Raise nft.sampler.steps."
             )
+
+
+@contextmanager
+def _rollout_sampler(model: Model, nft: NftSettings) -> Iterator[None]:
+    usual = model.sampler
+    model.configure_sampler(nft.sampler)
+    try:
         yield
     finally:
         model.sampler = usual
@@ -115,8 +119,8 @@ class NftTrainer(RlTrainer):
 
     def resume(self) -> None:
         self._steps_without_signal, self._warned = 0, set[str]()
-        with rollout_sampler(self.model, self._nft):  # so that the right encodings are cached
-            super().resume()
+        check_sampler(self.model, self._nft)
+        super().resume()
 
     def _extend(self, state: TrainState) -> None:
         self._reference = WeightCopy(self.model) if self._nft.kl_weight else None
@@ -166,7 +170,7 @@ class NftTrainer(RlTrainer):
 
     def _roll_out(self, attempts: list[Attempt], step: int) -> list[Rollout]:
         batches = batched([attempt.request for attempt in attempts], self.config.eval.batch_size)
-        with self._inference(self._old), rollout_sampler(self.model, self._nft):
+        with self._inference(self._old), _rollout_sampler(self.model, self._nft):
             try:
                 return [rollout for batch in batches for rollout in self.model.roll_out(batch)]
             except FloatingPointError:
@@ -228,11 +232,12 @@ class NftTrainer(RlTrainer):
                 "attempts differ.",
             )
         elif self._steps_without_signal >= _STEPS_WITHOUT_SIGNAL:
-            advice = "easier puzzles, or supervised training first"
+            is_easy = metrics["rewards/solved/mean"] > 0.5
+            advice = "harder puzzles" if is_easy else "easier puzzles, or supervised training first"
             self._warn_once(
                 step,
                 f"no group's rewards have differed for {_STEPS_WITHOUT_SIGNAL} steps, so nothing "
-                f"is learnt. Try {'harder puzzles' if metrics['reward'] else advice}.",
+                f"is learnt. Try {advice}.",
             )
 
     def _warn_once(self, step: int, message: str) -> None:
