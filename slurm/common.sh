@@ -5,7 +5,7 @@ python_on_path() {
 }
 
 set_up_failed() {
-  echo "A line of $VISPLAN_SITE failed, at: $1" >&2
+  echo "A line of $VISPLAN_SITE failed. Its last command was: $1" >&2
   exit 2
 }
 

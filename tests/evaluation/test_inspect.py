@@ -87,3 +87,17 @@ def test_inspect_scores_a_model_as_eval_does(inspect, benchmark, monkeypatch):
     theirs = [metric["value"] for metric in metrics.values()]
     expected = [ours.summary["pass@1"], *ours.summary["intervals"]["pass@1"]]
     assert theirs == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_provider_s_fault_is_the_sample_s_error_in_inspect(inspect):
+    def respond(_, number):
+        status, body = success("openai:chat", ["", "left, le", "left"][number])
+        body["choices"][0]["finish_reason"] = ["error", "error", "stop"][number]
+        body["usage"]["total_tokens"] = 1200
+        return status, body | {"id": "reply", "model": "chat", "created": 0}
+
+    with provider_serving("openai:chat", respond) as (address, _):
+        command = "eval visplan/keydoor_bench --model openai-api/local/chat -T limit=3"
+        log = inspect(f"{command} --no-fail-on-error", LOCAL_BASE_URL=address, LOCAL_API_KEY="none")
+    assert sorted(bool(sample.get("error")) for sample in log["samples"]) == [False, True, True]

@@ -276,6 +276,7 @@ def test_a_limit_that_is_rejected_or_ignored_is_never_recorded_in_silence(served
     assert (ask().answer, ask().answer, caplog.text.count("took 200 tokens")) == ("up", "up", 1)
     with pytest.raises(UserError, match="ignores the token limit"):
         ask(success(CHAT, "up, " * 100))
+    assert served(CHAT, {OLD: 199})(success(CHAT, "up, " * 100)).ending is None  # one token over
 
 
 @every_model

@@ -165,7 +165,7 @@ def test_set_up_lines_run_before_python_is_chosen(slurm):
         EARLIER_DEFAULT + prepare("ours", ""): "ours -m visplan generate maze\n",
         prepare("bare", ""): "submitter -m visplan generate maze\n",
         "environment=ours\nsource ./activate\nPYTHON=python": "ours -m visplan generate maze\n",
-        prepare("ours", "test -d missing\n true"): "failed, at: test -d missing\n",
+        prepare("ours", "test -d missing\n true"): "command was: test -d missing\n",
     }
     logs, python = {}, str(Path("submitter/bin/python").absolute())
     for number, site in enumerate(cases):
@@ -175,6 +175,6 @@ def test_set_up_lines_run_before_python_is_chosen(slurm):
     wait_for_all_jobs(slurm)
     for site, expected in cases.items():
         assert logs[site].read_text().endswith(expected), site
-    for site, message in [("test -d missing\nCPUS=1", "failed, at: test"), ("if (", "as bash")]:
+    for site, message in [("test -d missing\nCPUS=1", "command was: test"), ("if (", "as bash")]:
         Path("site.env").write_text(site)
         assert message in submit("generate", status=2)

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from visplan.cli.options import Positive
+from visplan.cli.options import Processes
 
 
 def sweep(
@@ -15,8 +15,8 @@ def sweep(
     report: bool = False,
     slurm: bool = False,
     site: Path | None = None,
-    jobs: Positive = 1,
-    processes: Positive = 1,
+    jobs: Processes = 1,
+    processes: Processes = 1,
     cell: int | None = None,
 ) -> None:
     """Run a grid of training runs (trials), then write a table and plots of their results.
@@ -29,7 +29,7 @@ def sweep(
         preset: One of the study's variants, such as cpu.
         status: Only show how far each trial has come.
         report: Only write the table and the plots, from the trials that have finished.
-        slurm: Submit the trials as a Slurm job array, followed by a job that writes the results.
+        slurm: Submit the trials as Slurm job arrays, followed by a job that writes the results.
         site: The file with the cluster's settings, for --slurm. By default ./site.env.
         jobs: How many trials run at once on this machine. They split its GPUs and cores.
         processes: How many processes train each trial here. On Slurm there is one for each GPU.

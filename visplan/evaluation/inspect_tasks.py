@@ -125,11 +125,7 @@ def _verifier_of(asked: PuzzleSet) -> Any:
 
 def _reply(output: Any) -> Reply:
     # Raising makes it the sample's error, which Inspect can retry, in place of a wrong answer.
-    if (
-        output.error
-        or not output.choices
-        or (output.stop_reason == "unknown" and not output.message.content)
-    ):
+    if output.error or not output.choices or output.stop_reason == "unknown":
         raise RuntimeError(f"The provider gave no whole reply. {output.error or ''}".strip())
     answer: Answer = output.completion
     parts = output.message.content

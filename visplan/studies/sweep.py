@@ -23,7 +23,7 @@ from visplan.common.errors import UserError, check_format
 from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import usable_cores
 from visplan.common.seeds import digest
-from visplan.common.stopping import StoppedError, stop_requests
+from visplan.common.stopping import StoppedError, child_environment, stop_requests
 from visplan.evaluation.results import SUMMARY
 from visplan.evaluation.run_files import saved_checkpoints, step_of
 from visplan.studies.study import Study, Trial, load_study
@@ -265,7 +265,7 @@ def _start(trial: Trial, processes: int, environment: dict[str, str]) -> subproc
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
-            env=os.environ | environment,
+            env=os.environ | environment | child_environment(),
         )
 
 

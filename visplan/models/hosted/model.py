@@ -31,6 +31,7 @@ from visplan.models.interface import Reply, Request
 # Between half and all of a delay that doubles from 0.5 to 60 seconds.
 _BACKOFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random_exponential(0.25, max=30)
 _SENT_PX = 1024
+_LONGEST_DETAIL = 1000  # characters
 _NOT_SENT = Reply("", error=("max_cost", "Not sent: raise --max-cost to go on."))
 
 
@@ -67,7 +68,7 @@ class HostedModel:
         self.form = self._provider.form
         self._connection, self._cache = connection, ResponseCache(journal)
         self._turn, self._stopping = threading.Condition(), threading.Event()
-        self._costs: list[float] = []  # of every reply so far, in this run or before
+        self._costs: list[float] = []  # of every reply and billed fault, in this run or before
         self._in_flight, self._has_answered, self._has_billed_a_fault = 0, False, False
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
@@ -149,7 +150,7 @@ class HostedModel:
             return retrying(self._ask, request)
         except Exception as error:
             info = classify_error(error)
-            detail = describe(error).replace(self._key, "[key]")
+            detail = describe(error).replace(self._key, "[key]")[:_LONGEST_DETAIL]
             detail = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", detail)  # or a part of it
         # Outside the handler, so that no traceback shows the provider's message, with the key.
         self._raise_if_fatal(info, detail)

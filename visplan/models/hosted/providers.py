@@ -30,6 +30,7 @@ _OLD_LIMIT_REFUSED = (
     r".*(unsupported|not (supported|permitted|allowed)|unknown|unrecogni|deprecated)"
 )
 _LEAST_CHARACTERS_A_TOKEN = 2
+_SPECIAL_TOKENS = 8  # that a server may count on top of the limit
 
 
 class Provider(ABC):
@@ -135,11 +136,12 @@ class OpenAiChat(_OpenAi):
 
     def _check_limit(self, text: str, usage: Usage, thought: int) -> None:
         limit, written = self.sampler.max_tokens, usage.get("output_tokens") or 0
-        if not limit or written <= limit:
+        if not limit or written <= limit + _SPECIAL_TOKENS:
             return
         said = f"A reply took {written} tokens, although max_tokens is {limit}."
         # Not all servers say how much of their count is reasoning, so the text must be long too.
-        if written - thought > limit and len(text) > _LEAST_CHARACTERS_A_TOKEN * limit:
+        is_long = len(text) > _LEAST_CHARACTERS_A_TOKEN * limit
+        if is_long and written - thought > limit + _SPECIAL_TOKENS:
             raise ProviderError(said, usage, "ignores_limit")
         if not self._has_warned:
             self._has_warned = True
