@@ -4,8 +4,10 @@ import sys
 import pytest
 
 from tests.hub import COMMIT, hub_in_process
+from visplan import generate
 from visplan.common.errors import UserError
 from visplan.common.hub import download
+from visplan.data import open_data
 
 every_kind = pytest.mark.parametrize("kind", ["model", "dataset"])
 every_choice = pytest.mark.parametrize("include", [["a.*"], lambda names: [min(names)]])
@@ -73,6 +75,17 @@ def test_what_another_library_cached_opens_offline(fetched, offline, kind, inclu
         download("lab/open", kind, include, revision="v2")
 
 
+def test_puzzles_that_another_library_cached_open_offline(tmp_path, offline):
+    folder = tmp_path / "mazes"
+    ids = generate("maze", size=3, count=2, cell_px=12, split="test", out=folder)["id"]
+    with hub_in_process({"lab/mazes": folder}, tmp_path / "home"):
+        files = [path.relative_to(folder).as_posix() for path in folder.rglob("*.parquet")]
+        cache_by_file("lab/mazes", "dataset", ["README.md", *files])
+        offline()
+        for name in ("lab/mazes", "lab/mazes:default"):
+            assert [example.id for example in open_data(name)] == list(ids)
+
+
 @pytest.mark.parametrize("fault", ["ProxyError", "ConnectTimeout", "ConnectError"])
 def test_the_cache_is_used_however_the_network_fails(fetched, monkeypatch, fault):
     from huggingface_hub.utils import _http
@@ -97,7 +110,8 @@ def test_the_cache_is_used_however_the_network_fails(fetched, monkeypatch, fault
 def test_a_cache_that_lacks_a_shard_is_refused_offline(fetched, tmp_path, offline, names, has_list):
     for name in (*names, "README.md"):
         (tmp_path / "repository" / name).write_text(name)
-    download("lab/open", "model", names[:1]) if has_list else None
+    if has_list:
+        download("lab/open", "model", names[:1])
     cache_by_file("lab/open", "model", ["a.txt", "b.txt", names[0]])
     offline()
     with pytest.raises(UserError, match=f"lacks {names[1]}. Run `hf download lab/open`"):

@@ -325,9 +325,9 @@ def test_the_address_in_the_environment_counts_too(
 ):
     """Nothing is sent."""
     monkeypatch.setenv("OPENAI_ORG_ID", "our-account")
-    monkeypatch.setenv("OPENAI_BASE_URL", url) if url else monkeypatch.delenv(
-        "OPENAI_BASE_URL", False
-    )
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    if url:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
     client = HostedModel(CHAT, Sampler(), Connection(), tmp_path)._provider.client
     assert (client.organization == "our-account", not caplog.text) == (is_openai, is_openai)
 

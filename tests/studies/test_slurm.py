@@ -95,11 +95,9 @@ def test_jobs_generate_train_on_two_nodes_and_evaluate(visplan, slurm, monkeypat
     assert json_in("scores/summary.json")["pass@1"] == 1
 
 
+@pytest.mark.slow
 def test_a_large_sweep_is_split_into_arrays_that_take_turns(visplan, slurm):
     Path("study.yaml").write_text("{out: big, base: debug/builtin, seeds: [0, 1, 2, 3, 4]}")
-    Path("site.env").unlink()
-    assert "Copy " in visplan("sweep", "study.yaml", "--slurm", status=2).err
-
     site = "PYTHON=echo\nCELLS_AT_ONCE=1\nSBATCH_OPTIONS=(--hold --gres=gpu:1)"
     Path("site.env").write_text(SITE + site)
     assert "Submitted 5 trials as jobs 1, 2, 3," in visplan("sweep", "study.yaml", "--slurm").out
@@ -120,7 +118,7 @@ def test_a_large_sweep_is_split_into_arrays_that_take_turns(visplan, slurm):
     assert (sorted(re.findall(r"--cell (\d+)", logs)), "--report" in logs) == (list("234"), True)
 
 
-def test_a_job_without_gpus_gets_no_gpu_options(slurm):
+def test_a_job_without_gpus_gets_no_gpu_options_and_none_goes_without_a_site_file(visplan, slurm):
     def shown(site, job="generate", **environment):
         Path("site.env").write_text(f"{SITE}{site}")
         return slurm("scontrol", "show", "job", submit("--hold", job, **environment))
@@ -138,6 +136,8 @@ def test_a_job_without_gpus_gets_no_gpu_options(slurm):
     assert {"Partition=cpus", "Nice=7"} <= set(shown(site, "report").split())
     Path("site.env").write_text(f"{SITE}GPUS=1")
     assert "generic resource" in submit("train", status=1)
+    Path("site.env").unlink()
+    assert "Copy " in visplan("sweep", "studies/scaling", "--slurm", status=2).err
 
 
 # As conda's scripts do, it reads unset variables and its arguments, and lets commands fail.
@@ -153,6 +153,7 @@ activate "$@"
 EARLIER_DEFAULT = "PYTHON=${VISPLAN_PYTHON:-$(command -v python || command -v python3)} # the one\n"
 
 
+@pytest.mark.slow
 def test_set_up_lines_run_before_python_is_chosen(slurm):
     Path("activate").write_text(ACTIVATE)
     for name, status in [("ours", 0), ("bare", 1), ("submitter", 0)]:

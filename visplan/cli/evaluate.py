@@ -153,7 +153,7 @@ def score(
 def vote(
     *results: Path, data: str, out: Path, split: Split | None = None, overwrite: bool = False
 ) -> None:
-    """Take the majority of several models' written answers, and report it beside their scores.
+    """Take the majority of several models' answers, written or drawn, and report its score too.
 
     Args:
         results: Folders that eval or score wrote, or runs. A tie goes to the earlier one.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -105,7 +106,6 @@ def _cached(
     """The snapshot in the cache, whichever library put it there. It must lack no file."""
     from huggingface_hub import get_cached_repo_tree
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
-    from huggingface_hub.utils import filter_repo_objects
 
     if not (folder := _snapshot(name, kind, revision)):
         return None
@@ -122,13 +122,17 @@ def _cached(
         )
     patterns = include(listed) if callable(include) else include
     ignored = [*exclude, *_NEVER_NEEDED]
-    wanted = filter_repo_objects(listed, allow_patterns=patterns, ignore_patterns=ignored)
+    wanted = [f for f in listed if _matches(f, patterns or ["*"]) and not _matches(f, ignored)]
     if missing := sorted(set(wanted) - present):
         more = f" and {len(missing) - 1} more" * (len(missing) > 1)
         raise UserError(
             f"{name} cannot be fetched, and its cache lacks {missing[0]}{more}. {fetch}"
         )
     return folder
+
+
+def _matches(file: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(file, pattern) for pattern in patterns)
 
 
 def _snapshot(name: str, kind: RepoType, revision: str | None) -> Path | None:
