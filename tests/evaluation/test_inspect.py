@@ -30,7 +30,7 @@ def test_the_entry_point_has_a_task_for_every_benchmark():
 def inspect(tmp_path):
     """Runs the command, with our entry point installed as `pip install -e` would install it."""
     if not importlib.util.find_spec("inspect_ai"):
-        pytest.skip("Inspect is not installed: pip install 'visplan[inspect]'")
+        pytest.skip("Inspect is not installed: pip install 'inspect-ai>=0.3.298'")
     installed = tmp_path / "installed/visplan-0.dist-info"
     installed.mkdir(parents=True)
     (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: visplan\nVersion: 0\n")

@@ -3,6 +3,8 @@
 import csv
 import http.client
 import json
+import os
+import pty
 import re
 import shutil
 import signal
@@ -15,17 +17,21 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.helpers import generated, json_in, lines_in
+from tests.helpers import free_port, generated, json_in, lines_in
 from visplan.common.errors import UserError
 from visplan.common.files import write_json_lines
 from visplan.data import open_data
 from visplan.data.sets import JoinedSet
+from visplan.evaluation.predictors import open_baseline
+from visplan.evaluation.runner import EvalSettings, evaluate
 from visplan.human_eval.play import PlaySession, playable
 from visplan.human_eval.review import ReviewSession, agreement
-from visplan.human_eval.server import Server
+from visplan.human_eval.server import Person, Server, Submission
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.queens.puzzle import Queens
 from visplan.puzzles.registry import task_named
+from visplan.reports.comparison import by_test_set, load_named
+from visplan.reports.tables import report_tables
 
 GROUP = "<b id=injected>=adults"
 
@@ -43,8 +49,8 @@ def serving(*arguments, ending=signal.SIGINT):
 
 
 @contextmanager
-def serving_here(session):
-    with Server(session, 0) as server:
+def serving_here(session, port=0):
+    with Server(session, port) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
             yield server.address
@@ -53,10 +59,10 @@ def serving_here(session):
     session.close()
 
 
-def start(page, address, participant="p1"):
+def start(page, address, participant="p1", group=GROUP):
     page.goto(address)
     page.fill("[name=participant]", participant)
-    page.fill("[name=group]", GROUP)
+    page.fill("[name=group]", group)
     return shown_after(page, "form button")
 
 
@@ -118,10 +124,10 @@ def test_a_participant_draws_right_and_wrong_paths_and_reaches_the_report(vispla
         Path("people/records.jsonl").read_text().replace('"drawings', '"people/drawings')
     )
     visplan(*"score --data data --answers copy.jsonl --out copy".split())
-    visplan("report", "people", "copy")
-    (row,) = csv.DictReader(Path("report/tables/correlations.csv").read_text().splitlines())
+    tables = report_tables(by_test_set(load_named([Path("people"), Path("copy")])))
+    (row,) = csv.DictReader(tables["correlations"].csv().splitlines())
     assert (row["People"], float(row["Pearson's r"])) == (f"people: {GROUP}", 1)
-    assert f"people: {GROUP}" in Path("report/tables/time-budget.csv").read_text()
+    assert f"people: {GROUP}" in tables["time-budget"].csv()
     assert (
         "people's answers"
         in visplan(
@@ -203,3 +209,192 @@ def test_a_task_without_drawing_tools_is_played_by_typing(page, tmp_path, monkey
     (record,) = lines_in(tmp_path / "records.jsonl")
     assert (record["solved"], record["text"]) == (True, example.target_text)
     assert "1 of 2 puzzles have no answer" in (tmp_path / "report.html").read_text()
+
+
+MAZES = generated(size=4, count=3, cell_px=60)
+BOARDS = generated("queens", size=5, count=2, cell_px=16)
+
+
+def reviewing(folder, puzzles=BOARDS, k=2):
+    evaluate(open_baseline("oracle", puzzles), puzzles, folder / "drawn", EvalSettings(k=k))
+    return ReviewSession(folder / "drawn", puzzles, folder / "reviews", None)
+
+
+def twice(page, button, appears, is_touch=False):
+    """A double click whose second half comes after the page has changed, as a slow one does."""
+    box = page.locator(button).bounding_box()
+    place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    # The page's clock stands still, so that a busy machine cannot make two clicks of it.
+    page.evaluate(
+        "() => { window.now = performance.now() + 1000; performance.now = () => (now += 0.01); }"
+    )
+    for count in (1, 2):
+        if is_touch:
+            page.touchscreen.tap(*place)
+        else:
+            page.mouse.move(*place)
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+        page.wait_for_selector(appears)
+    page.evaluate("window.now += 1000")
+
+
+def test_giving_up_with_a_wide_pen_and_double_clicks_are_one_action_each(page, tmp_path):
+    with serving_here(PlaySession(MAZES, tmp_path, None)) as address:
+        page.goto(address)
+        page.fill("[name=participant]", "p1")
+        twice(page, "#welcome button", "#work")  # the second click lands on the maze
+        twice(page, "#give-up", "text=Saved.")
+        twice(page, "#next", "text=2 of 3", is_touch=True)
+        page.click("#sheet")  # a stroke of one point
+        page.wait_for_selector("text=Saved.")
+    records = sorted(lines_in(tmp_path / "records.jsonl"), key=lambda r: r["draw_seconds"])
+    assert [(r["draw_seconds"] > 0, r["views"]) for r in records] == [(False, 1), (True, 1)]
+    assert records[0]["reason"] == "no_path"
+
+
+def test_a_review_goes_on_past_double_clicks_stale_marks_and_lost_drawings(page, tmp_path):
+    session = reviewing(tmp_path, k=3)
+    missing, changed = (tmp_path / "drawn" / record["file"] for record in session._items[3:5])
+    missing.unlink()
+    BOARDS[0].image.save(changed)
+    with serving_here(session) as address:
+        start(page, address)
+        twice(page, "#right", "text=2 of 6")
+        twice(page, "#wrong", "text=3 of 6", is_touch=True)
+        session.submit(Submission(participant="P1", item=2, right=True))  # in another window
+        page.click("#wrong")
+        page.wait_for_selector("text=6 of 6")
+        assert "the first mark stands. 2 drawings were skipped" in page.inner_text("#message")
+        page.click("#right")
+        page.wait_for_selector("text=75.0% of 4 marks")
+        assert not page.is_visible("#message")
+    reviews = lines_in(tmp_path / "reviews/reviews.jsonl")
+    assert [(r["reviewer"], r["group"], r["right"]) for r in reviews] == [
+        ("p1", GROUP, right) for right in (True, False, True, True)
+    ]
+
+
+def test_an_answer_that_is_dropped_is_not_called_saved(page, tmp_path):
+    def not_saved(cause):
+        page.wait_for_selector("#pause")
+        assert re.search(f"not saved.*{cause}", page.inner_text("#message"), re.DOTALL)
+        assert "Saved." not in page.inner_text("body")
+
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    port, session = free_port(), PlaySession(MAZES, tmp_path / "first", None)
+    with serving_here(session, port) as address:
+        session.submit(Submission(participant="p1", item=start(page, address)["item"]))
+        page.click("#give-up")
+        not_saved("already answered")
+        shown_after(page, "#next")
+        page.route("**/answer", lambda route: route.continue_(post_data="{}"), times=1)
+        page.click("#give-up")
+        not_saved("participant")
+        shown_after(page, "#next")
+        # This one is saved, though the page hears so only when it tries again.
+        page.route("**/answer", lambda route: (route.fetch(), route.abort()), times=1)
+        page.click("#give-up")
+        page.click("#retry")
+        page.wait_for_selector("text=Saved.")
+        item = shown_after(page, "#next")["item"]
+    assert len(lines_in(tmp_path / "first/records.jsonl")) == 2
+
+    # In other data, the page's item is the participant's next one too, but another maze.
+    others = PlaySession(generated(size=5, count=3, cell_px=16), tmp_path / "second", None)
+    while (first := others.next_for(Person(participant="p1"))["item"]) != item:
+        others.submit(Submission(participant="p1", item=first))
+    with serving_here(others, port):
+        page.click("#give-up")
+        not_saved("other puzzles")
+        shown_after(page, "#next")
+    assert len(lines_in(tmp_path / "second/records.jsonl")) == 2
+
+
+def test_one_code_is_one_participant_in_any_letter_case_or_group(tmp_path):
+    greetings = []
+    for code, group in [("Zoë 1", "Adults"), ("ZOË  1", "children"), ("\uff3aoe\u0308 1", "")]:
+        session = PlaySession(MAZES, tmp_path, None)
+        shown = session.next_for(Person(participant=code, group=group))
+        assert session.submit(Submission(participant=code, group=group, item=shown["item"])) is None
+        greetings.append((shown["done"], "“Adults”" in shown.get("message", "")))
+    assert greetings == [(0, False), (1, True), (2, True)]
+    other = {"participant": "Bo", "group": "adults"}
+    session.submit(Submission(**other, item=session.next_for(Person(**other))["item"]))
+    people = [(r["participant"], r["group"]) for r in lines_in(tmp_path / "records.jsonl")]
+    assert people == [("Zoë 1", "Adults")] * 3 + [("Bo", "Adults")]
+
+
+def test_work_and_views_outlast_a_reload_and_a_restart(page, browser, tmp_path):
+    def place(window, queens):
+        for point in on_sheet(window, map(board.where, queens)):
+            window.mouse.click(*point)
+
+    def pixels():
+        return page.evaluate("document.getElementById('sheet').toDataURL()")
+
+    port = free_port()
+    with serving_here(PlaySession(BOARDS, tmp_path, 1), port) as address:
+        board = Queens.from_json(BOARDS[start(page, address)["item"]].puzzle)
+        place(page, board.queens[:2])
+        before = pixels()
+        start(page, address)
+        assert pixels() == before
+    place(page, board.queens[2:3])  # while the server is away
+    before = pixels()
+    page.goto("about:blank")
+    with serving_here(PlaySession(BOARDS, tmp_path, 1), port), browser.new_page() as elsewhere:
+        start(page, address)
+        assert pixels() == before
+        with page.expect_response("**/work"):
+            place(page, board.queens[3:4])
+        work = start(elsewhere, address, "P1")["work"]
+        place(elsewhere, board.queens[4:])
+        elsewhere.wait_for_selector("text=That was the last one")
+    (record,) = lines_in(tmp_path / "records.jsonl")
+    assert (record["solved"], record["views"]) == (True, 4)
+    assert record["think_seconds"] == pytest.approx(work["think_seconds"], abs=0.002)
+    assert record["draw_seconds"] > work["draw_seconds"] > 0
+
+
+@pytest.mark.parametrize("tool", ["pen", "text", "review"])
+def test_the_puzzle_and_its_buttons_fit_any_screen(page, tmp_path, monkeypatch, tool):
+    monkeypatch.setattr(type(task_named("keydoor")), "hand_tool", "text")
+    puzzles = generated("keydoor", count=1, cell_px=16) if tool == "text" else MAZES
+    session = reviewing(tmp_path, k=1) if tool == "review" else PlaySession(puzzles, tmp_path, 1)
+    with serving_here(session) as address:
+        start(page, address)
+        for width, height in [(375, 667), (320, 568), (667, 375), (1280, 720)]:
+            page.set_viewport_size({"width": width, "height": height})
+            page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+            boxes = page.evaluate(
+                """[...document.querySelectorAll("#work :is(canvas, button, textarea, #rules)")]
+                .filter((part) => part.offsetWidth).map((part) => part.getBoundingClientRect())"""
+            )
+            for number, box in enumerate(boxes):
+                assert 0 <= box["left"] < box["right"] <= width
+                assert 0 <= box["top"] < box["bottom"] <= height
+                for other in boxes[:number]:
+                    assert other["bottom"] <= box["top"] or not (
+                        box["left"] < other["right"] and other["left"] < box["right"]
+                    )
+            assert page.locator("#sheet").bounding_box()["width"] > min(width, height) / 2.5
+
+
+def test_closing_the_terminal_writes_the_summary(visplan):
+    visplan(*"generate queens --size 4 --count 1 --cell-px 16 --split test --out data".split())
+    window, terminal = pty.openpty()
+    command = [sys.executable, *"-m visplan play --data data --port 0 --out people".split()]
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal) as process:
+        os.close(terminal)
+        try:
+            with os.fdopen(window) as screen:
+                address = next(filter(None, (re.search(r"http://(\S+)/", line) for line in screen)))
+                connection = http.client.HTTPConnection(address[1])
+                connection.request("POST", "/answer", json.dumps({"participant": "a", "item": 0}))
+                assert json.load(connection.getresponse()) == {"saved": True}
+        finally:
+            process.send_signal(signal.SIGHUP)
+    assert (process.returncode, json_in("people/summary.json")["attempts"]) == (0, 1)
+    assert Path("people/report.html").exists()

@@ -110,3 +110,40 @@ def test_the_warning_of_unread_replies_starts_above_5_percent(unreadable, cut_of
     found = [line for line in text.warnings(results(*replies)) if "unreadable or cut off" in line]
     assert len(found) == warns
     assert all(line.splitlines()[1:] == ["  'No 0'", "  'No 1'", "  'No 2'"] for line in found)
+
+
+def test_many_results_meet_the_best_whichever_comes_first_and_whatever_its_puzzles():
+    by_name = {"weak": solving(1, 60)} | {str(n): solving(2 + n) for n in range(7)}
+    by_name["best"] = solving(30, 50)
+    rows = list(differences(by_name))
+    assert {row["Against"] for row in rows if row["Model"] == "best"} == by_name.keys() - {"best"}
+    assert {row["Model"] for row in rows} == {"best", "6"}
+    assert all(row["PASS@1 difference"] > 0 for row in rows)
+
+
+def test_a_result_on_few_puzzles_narrows_nobodys_time_budget():
+    by_name = {
+        name: results(*(puzzle(n, "s", seconds=1) for n in range(count)))
+        for name, count in {"a": 30, "b": 30, "few": 2}.items()
+    }
+    found = {
+        (title, name, score.puzzles) for (title, name, _), (score, _) in budgeted(by_name).items()
+    }
+    assert found == {("maze: the same 30 puzzles", name, 30) for name in "ab"} | {
+        ("maze: the same 2 puzzles", name, 2) for name in by_name
+    }
+
+
+def test_like_warnings_are_one_that_loses_no_figure():
+    def failing(count):
+        errors = (puzzle(n, "f", failure="error") for n in range(count))
+        return results(*errors, *(puzzle(n, "s") for n in range(count, 9)))
+
+    by_name = {f"m{n}": failing(0) for n in range(11)} | {"a": failing(1), "b": failing(2)}
+    few, failed = text.comparison_warnings(by_test_set(by_name | {"c": failing(2)}))
+    assert few.startswith("All 14 results: With fewer than 100 puzzles")
+    assert [line[:12] for line in failed.splitlines()] == [
+        "a: 1 of 9 at",
+        "b, c: 2 of 9",
+        "Their record",
+    ]

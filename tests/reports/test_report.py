@@ -1,19 +1,24 @@
 import csv
+import re
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
 from PIL import ImageDraw
 
-from tests.helpers import generated, lines_in
+from tests.helpers import contents, generated, lines_in, python
+from visplan.common.errors import UserError
 from visplan.common.files import write_json_lines
 from visplan.evaluation.predictors import Predictor
+from visplan.evaluation.results import Results
 from visplan.evaluation.runner import EvalSettings, evaluate
 from visplan.models.interface import Reply
 from visplan.models.metadata import TrainingKeys
 from visplan.puzzles import verify
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.queens.puzzle import Queens
+from visplan.reports.brief import in_full
 from visplan.reports.comparison import WeightedPuzzle, load_named, within
 from visplan.reports.page import present
 from visplan.reports.report_figures import pareto_front, score_against_usage
@@ -105,12 +110,30 @@ def test_a_report_ranks_pairs_warns_and_filters(visplan, page, tmp_path):
     assert len(captions) == page.locator("#cards figure:has(.wall)").count() == 4
     assert all(f"{NASTY}; maze (solve), hexagon 5" in caption for caption in captions)
     assert page.locator(".steps img").count() == 8
+    page.goto("about:blank")
+    page.go_back()
+    assert page.input_value("[name=shape]") == "hexagon"
+    assert page.locator("#cards figcaption").all_inner_texts() == captions
+    page.set_viewport_size({"width": 375, "height": 667})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.locator("#time-budget").bounding_box()["width"] > 500
 
     assert "--overwrite" in visplan("report", "all", status=2).err
     assert "holds no results" in visplan("report", "nowhere", status=2).err
 
 
-def test_the_page_of_14_000_attempts_counts_all_and_stays_small(visplan, page, tmp_path):
+@pytest.fixture
+def one_figure(monkeypatch):
+    """The others take most of a small report's time."""
+    from visplan.reports import report_figures
+
+    for name in ("lines", "heat"):
+        monkeypatch.setattr(report_figures, name, lambda *_, **__: None)
+
+
+def test_the_page_of_14_000_attempts_counts_all_and_stays_small(
+    visplan, page, tmp_path, one_figure
+):
     results("many", "model", lambda example: example.target_image, k=1)
     records = lines_in("many/records.jsonl")
     many = [record | {"id": f"{record['id']}-{copy}"} for copy in range(1750) for record in records]
@@ -120,6 +143,67 @@ def test_the_page_of_14_000_attempts_counts_all_and_stays_small(visplan, page, t
     page.goto((tmp_path / "report/index.html").as_uri())
     page.select_option("[name=shape]", "square")
     assert page.locator("#matching").inner_text() == "Matching attempts: 7,000. Pictured: 50."
+
+
+def test_a_report_replaces_only_its_own_files(visplan, one_figure):
+    for name in "ab":
+        results(name, name, lambda example: example.image, generated(size=4, count=1), k=1)
+    for name in ("figures/teaser.png", "figures/cost.png", "tables/mine.tex", "report.json"):
+        Path("paper", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("paper", name).write_text('{"format": 1, "title": "Mine"}')
+    mine = contents("paper")
+    assert "report.json is in the way" in visplan(*"report a --out paper".split(), status=2).err
+    del mine[Path("paper/report.json")]
+    Path("paper/report.json").unlink()
+    visplan(*"report a b --out paper".split())
+    assert Path("paper/tables/differences.csv").exists()
+    Path("paper/.visplan-files").unlink()  # as an earlier release left it
+    Path("paper/figures/cost.png").rename("cost.png")
+    visplan(*"report a --out paper --overwrite".split())
+    Path("cost.png").rename("paper/figures/cost.png")
+    visplan(*"report b --out paper --overwrite".split())
+    assert not Path("paper/tables/differences.csv").exists()
+    assert mine.items() <= contents("paper").items()
+    Path("paper/tables/leaderboard.tex").write_text("Mine now")
+    before = contents("paper")
+    assert "edited" in visplan(*"report a --out paper --overwrite".split(), status=2).err
+    assert contents("paper") == before
+
+
+def multiplied(folder, copies):
+    """Wrong drawings, each with what the verifier saw, under new ids and file names."""
+    results(folder, "model", straight, k=1)
+    records, fields = lines_in(f"{folder}/records.jsonl"), ("id", "key", "file", "file_digest")
+    many = [
+        record | {name: f"{copy}{record[name]}" for name in fields} | {"seconds": copy / 7}
+        for copy in range(copies)
+        for record in records
+    ]
+    write_json_lines(Path(folder, "records.jsonl"), many)
+
+
+def test_brief_records_are_small_and_give_the_same_scores(tmp_path):
+    multiplied(tmp_path, 50)
+    tracemalloc.start()
+    (brief,) = load_named([tmp_path]).values()
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    whole = Results.read(tmp_path)
+    assert size < 1000 * len(whole.records)
+    assert brief.summary == whole.summary
+    assert list(in_full(brief, brief.records)) == whole.records
+    write_json_lines(tmp_path / "records.jsonl", whole.records[1:])
+    with pytest.raises(UserError, match="changed while it was being read"):
+        list(in_full(brief, brief.records))
+
+
+@pytest.mark.slow
+def test_a_report_over_150_000_records_takes_under_400_mb(tmp_path):
+    multiplied(tmp_path / "many", 18_750)
+    script = "import visplan; visplan.report('many'); print(open('/proc/self/status').read())"
+    peak = re.search(r"VmHWM:\s*(\d+) kB", python("-c", script, cwd=tmp_path).out)
+    print(peak[0])
+    assert int(peak[1]) * 1024 < 400e6
 
 
 def test_signs_show_the_gap_and_the_clashing_queens():

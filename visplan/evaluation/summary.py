@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from visplan.evaluation.metrics import estimate_pass_at_k, weighted_mean
-from visplan.evaluation.records import Record, can_vote, total_usage, winner
+from visplan.evaluation.records import OUTCOME, USAGE, Record, can_vote, only, total_usage, winner
 from visplan.puzzles.registry import task_named
 
 Scores = dict[str, Any]
@@ -17,6 +17,7 @@ LEAST_VOTES = 3
 
 _QUESTION = CELL[:2]
 _BREAKDOWNS = {"task": (), "shape": ("shape",), "size": ("size",), "cell": ("shape", "size")}
+_SCORED = ("id", "task", "chance", "file", "correction", *OUTCOME, *USAGE)  # all but the metrics
 _NEARLY_ALL = 0.9  # rounding on a GPU makes even greedy attempts differ now and then
 _FALSE_ALARMS = 0.01  # over all the comparisons together
 _LEAST_CHANCE = 0.005  # some chances are estimates, which can be 0 where the truth is not
@@ -94,12 +95,14 @@ def _strategies(records: Sequence[Record], k: int, weight_of: Mapping[str, float
     """Each as a PASS@1 of its own. Their metrics are not kept."""
     names = dict.fromkeys(name for record in records for name in record.get("strategies", ()))
     outcomes = {
-        name: [record | record.get("strategies", {}).get(name, {}) for record in records]
+        name: [only(r | r.get("strategies", {}).get(name, {}), *_SCORED) for r in records]
         for name in names
     }
     if k >= LEAST_VOTES and can_vote(records):
         ballots = [attempts[:k] for attempts in grouped(records, ["id"]).values()]
-        outcomes[f"vote of {k}"] = [winner(each) | total_usage(each) for each in ballots]
+        outcomes[f"vote of {k}"] = [
+            only(winner(own), *_SCORED) | total_usage(own) for own in ballots
+        ]
     scores = {name: _scores(chosen, 1, weight_of, set()) for name, chosen in outcomes.items()}
     for each in scores.values():
         del each["metrics"]

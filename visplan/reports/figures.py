@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.collections import FillBetweenPolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
@@ -109,6 +110,8 @@ def lines(
                 aside = 0.5 * ((number + 0.5) / len(series) - 0.5)
                 shifted = {label: place + aside for label, place in places.items()}
                 handles[name] = _plot(axes, line, shifted, *styles[name])
+            for band in axes.findobj(FillBetweenPolyCollection):  # many would hide the lines
+                band.set_alpha(min(0.15, 0.6 / len(series)))
             axes.set(xlabel=fonts.drawable(x), ylabel=f"{measure}, %", ylim=(-3, 103))
             axes.grid(axis="y", alpha=0.25)
         if list(handles) != [""]:
@@ -169,7 +172,7 @@ def _plot(
     if places or len(points) == 1:
         axes.vlines(xs, lows, highs, color=colour)
     else:
-        axes.fill_between(xs, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        axes.fill_between(xs, lows, highs, color=colour, linewidth=0)
     for x, point in zip(xs, points, strict=True):
         axes.plot([x] * len(point.repeats), [100 * value for value in point.repeats], "_", c=colour)
     return axes.plot(xs, values, marker + "-" * (not places), color=colour, markersize=4)[0]

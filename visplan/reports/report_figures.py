@@ -42,7 +42,7 @@ _COMPUTE_LABELS = {
 def report_figures(sets: TestSets) -> dict[str, Figure]:
     """By file name. Those that would be empty are left out."""
     by_name = comparison.flattened(sets)
-    styles = styles_for(by_name)
+    styles = _model_styles(sets)
     figures = {
         "training-curve": _checkpoints(sets, styles),
         "pass-at-k": lines(dict(_pass_at_k(sets)), "k", "", "PASS@k", styles),
@@ -57,6 +57,19 @@ def report_figures(sets: TestSets) -> dict[str, Figure]:
         "time-budget": _time_budget(by_name, styles),
     }
     return {name: figure for name, figure in figures.items() if figure}
+
+
+def _model_styles(sets: TestSets) -> Styles:
+    """A model looks the same in every figure and on every test set, and unlike all others there."""
+    model_of = {}
+    for by_name in sets.values():
+        seen = Counter[str]()
+        for name, results in by_name.items():
+            model = f"{results.manifest['model']['name']} {comparison.sampler_of(results)}"
+            seen[model] += 1
+            model_of[name] = name if comparison.is_people(results) else f"{model} {seen[model]}"
+    styles = styles_for(model_of.values())
+    return {name: styles[model] for name, model in model_of.items()}
 
 
 def _pass_at_k(sets: TestSets) -> Iterator[tuple[Point, Estimate]]:
@@ -206,7 +219,7 @@ def score_against_usage(sets: TestSets) -> Figure | None:
             price = comparison.mean_usage(results, usage)
             if price is not None and (score := estimate([comparison.weighted(results)])):
                 points[f"{title}: {usage}", name, price] = score
-    styles = styles_for(comparison.flattened(sets))
+    styles = _model_styles(sets)
     if not (figure := lines(points, "mean for an attempt (dashed: Pareto front)", styles=styles)):
         return None
     for axes, title in zip(figure.axes, in_panels(points), strict=True):

@@ -108,7 +108,10 @@ def shared_warnings(by_name: ByName) -> Iterator[str]:
         return
 
     def listed(names: list[str]) -> str:
-        return f"All {len(names)} results" if len(names) == len(by_name) else ", ".join(names)
+        others = [name for name in by_name if name not in names]
+        if 2 * len(others) >= len(names):
+            return ", ".join(names)
+        return f"All results but {', '.join(others)}" if others else f"All {len(names)} results"
 
     if older := [name for name, results in by_name.items() if results.verifier_warnings()]:
         folders = shlex.join(dict.fromkeys(str(by_name[name].folder) for name in older))
