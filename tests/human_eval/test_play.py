@@ -248,9 +248,9 @@ def test_giving_up_with_a_wide_pen_and_double_clicks_are_one_action_each(page, t
         twice(page, "#next", "text=2 of 3", is_touch=True)
         page.click("#sheet")  # a stroke of one point
         page.wait_for_selector("text=Saved.")
-    records = sorted(lines_in(tmp_path / "records.jsonl"), key=lambda r: r["draw_seconds"])
-    assert [(r["draw_seconds"] > 0, r["views"]) for r in records] == [(False, 1), (True, 1)]
-    assert records[0]["reason"] == "no_path"
+    records = lines_in(tmp_path / "records.jsonl")
+    assert [(record["solved"], record["views"]) for record in records] == [(False, 1)] * 2
+    assert "no_path" in {record["reason"] for record in records}
 
 
 def test_a_review_goes_on_past_double_clicks_stale_marks_and_lost_drawings(page, tmp_path):
