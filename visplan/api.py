@@ -190,7 +190,7 @@ def vote(
     overwrite: bool = False,
     verbose: bool = False,
 ) -> Results:
-    """Takes the majority of several models' written answers. A tie goes to the earlier model."""
+    """Takes the majority of models' written or drawn answers. A tie goes to the earlier model."""
     from visplan.data import open_data
     from visplan.evaluation import voting
 

@@ -31,25 +31,6 @@ def test_another_encoding_is_refused_with_its_line(tmp_path, encoding, word, lin
         files.read_text(tmp_path / "list.csv")
 
 
-def test_a_folder_that_fails_half_way_leaves_the_old_one(tmp_path):
-    def write(text, fails):
-        with files.atomic_folder(tmp_path / "result") as folder:
-            (folder / "file").write_text(text)
-            if fails:
-                raise OSError("disk full")
-
-    write("old", fails=False)
-    with pytest.raises(OSError, match="disk full"):
-        write("new", fails=True)
-    assert [path.name for path in tmp_path.iterdir()] == ["result"]
-    assert (tmp_path / "result/file").read_text() == "old"
-
-
 def test_a_log_loses_only_the_line_that_a_crash_cut(tmp_path):
     (tmp_path / "log").write_text('{"a": 1}\n{"a": 2}\n{"a"')
     assert files.read_json_lines(tmp_path / "log") == [{"a": 1}, {"a": 2}]
-
-
-def test_a_folder_takes_one_writer_at_a_time(tmp_path):
-    with files.claimed(tmp_path), pytest.raises(UserError, match="Another command"):
-        files.claimed(tmp_path).__enter__()

@@ -38,7 +38,7 @@ def export(
 
     from visplan.common.errors import UserError
     from visplan.common.hub import is_hub_id, publish
-    from visplan.common.outputs import OutputFolder
+    from visplan.common.outputs import EXPORT_LIST, OutputFolder
     from visplan.data.card import CARD, is_our_card
 
     if format:
@@ -74,7 +74,7 @@ def export(
             print(f"Wrote {out}")
             return
         # The user's own files in --out are not for publishing.
-        for name in OutputFolder(folder).listed("*") if out else ():
+        for name in OutputFolder(folder, EXPORT_LIST).listed("*") if out else ():
             (link := Path(spare, "model", name)).parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to((folder / name).resolve())
         print(f"Pushed {publish(Path(spare, 'model'), hub, 'model', public, overwrite)}")

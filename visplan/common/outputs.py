@@ -14,7 +14,7 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,6 +23,8 @@ from visplan.common import files
 from visplan.common.errors import UserError
 
 FILE_LIST = ".visplan-files"
+# An export replaces all of its files, but no results that another command has put beside them.
+EXPORT_LIST = f"{FILE_LIST}-export"
 
 _ANY_CONTENT = "*"  # in place of the checksum, for a file that grows
 _HASHED_WHOLE, _HASHED_END = 2**24, 2**20  # bytes: of large weights, only the two ends are read
@@ -37,8 +39,8 @@ class OutputFolder:
     The caller holds the folder's lock. Only `write` is safe in several threads or processes.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, file_list: str = FILE_LIST) -> None:
+        self.path, self._list = path, file_list
 
     def take(self, marker: str, keys: Collection[str], patterns: Iterable[str] = ()) -> bool:
         """Refuses a folder with the user's files in the way, and says whether it has the marker.
@@ -51,9 +53,13 @@ class OutputFolder:
         if is_marked := self.recognise(marker, keys, patterns):
             self.check_free(*patterns)
         else:  # what is left of a list says nothing about new files with the old names
-            listed = self._listed()
-            self._check_free(self._on_disk(patterns), _with_checksums(listed))
-            self._store([*_entries(_with_checksums(listed)), (marker, _ANY_CONTENT)])
+            entries = [
+                (name, checksum)
+                for name, checksum in _entries(self._listed())
+                if checksum != _ANY_CONTENT or not _matches(name, patterns)
+            ]
+            self._check_free(self._on_disk(patterns), _by_name(entries))
+            self._store([*entries, (marker, _ANY_CONTENT)])
         return is_marked
 
     def recognise(self, marker: str, keys: Collection[str], patterns: Iterable[str] = ()) -> bool:
@@ -174,7 +180,9 @@ class OutputFolder:
             for file in new.values():
                 files.sync(file)
             entries = [(name, _checksum_of(file)) for name, file in new.items()]
-            (OutputFolder(staging) if is_new and not subfolder else self)._append(entries)
+            # A whole new folder brings its list with it.
+            listing = OutputFolder(staging, self._list) if is_new and not subfolder else self
+            listing._append(entries)
             patterns = patterns if stale is None else list(stale)
             old = {name for name in listed if name in new or _matches(name, patterns)}
             if is_new:
@@ -229,25 +237,25 @@ class OutputFolder:
                 (self.path / folder).rmdir()
 
     def _lists(self) -> list[Path]:
-        return [*self.path.glob(FILE_LIST), *self.path.glob(f"{FILE_LIST}.[0-9]*")]
+        return [*self.path.glob(self._list), *self.path.glob(f"{self._list}.[0-9]*")]
 
     def _listed(self) -> dict[str, set[str]]:
         """A file has two checksums while it is being replaced."""
-        listed = defaultdict(set)
-        for path in self._lists():
-            for line in path.read_bytes().splitlines():
+        entries = []
+        for file in self._lists():
+            for line in file.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # a line that a kill cut short
                     name, checksum = json.loads(line)
                     if not ((path := PurePosixPath(name)).is_absolute() or ".." in path.parts):
-                        listed[name].add(checksum)
-        return dict(listed)
+                        entries.append((name, str(checksum)))
+        return _by_name(entries)
 
     def _append(self, entries: Collection[Entry], sync: bool = True) -> None:
         if not entries:
             return
         # On NFS, two machines that append to one file can lose each other's lines.
         rank = os.environ.get("RANK", "0")
-        path = self.path / (f"{FILE_LIST}.{rank}" if rank.isdigit() and int(rank) else FILE_LIST)
+        path = self.path / (f"{self._list}.{rank}" if rank.isdigit() and int(rank) else self._list)
         self.path.mkdir(parents=True, exist_ok=True)
         with _APPENDING, path.open("ab") as file:
             file.write(_lines(entries))
@@ -256,10 +264,15 @@ class OutputFolder:
 
     def _store(self, entries: Iterable[Entry]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        files.write_bytes(self.path / FILE_LIST, _lines(sorted(set(entries))))
+        files.write_bytes(self.path / self._list, _lines(sorted(set(entries))))
         for path in self._lists():
-            if path.name != FILE_LIST:
+            if path.name != self._list:
                 path.unlink()
+
+
+def atomic_folder(path: Path, last: str = "") -> AbstractContextManager[Path]:
+    """A folder to fill, whose files replace those of an earlier export once they are complete."""
+    return OutputFolder(path.resolve(), EXPORT_LIST).replacing(last=last)
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -288,8 +301,11 @@ def _entries(listed: Mapping[str, set[str]]) -> list[Entry]:
     return [(name, checksum) for name, checksums in listed.items() for checksum in checksums]
 
 
-def _with_checksums(listed: Mapping[str, set[str]]) -> dict[str, set[str]]:
-    return {name: rest for name, own in listed.items() if (rest := own - {_ANY_CONTENT})}
+def _by_name(entries: Iterable[Entry]) -> dict[str, set[str]]:
+    listed = defaultdict(set)
+    for name, checksum in entries:
+        listed[name].add(checksum)
+    return dict(listed)
 
 
 def _lines(entries: Iterable[Entry]) -> bytes:

@@ -16,7 +16,7 @@ from visplan.common.answers import Form
 from visplan.common.console import progress_bar, warn
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import read_json_lines, read_text, write_json
-from visplan.common.outputs import OutputFolder, is_bookkeeping
+from visplan.common.outputs import EXPORT_LIST, OutputFolder, atomic_folder, is_bookkeeping
 from visplan.common.parallel import batched
 from visplan.common.pictures import png_bytes
 from visplan.data.pair_sources import PairLayout
@@ -180,7 +180,7 @@ def export_data(
     if format_name not in FORMATS:
         raise UserError(f"There is no format '{format_name}'. {suggestion(format_name, FORMATS)}")
     form, write = FORMATS[format_name]
-    outputs = OutputFolder(out := out.expanduser().resolve())
+    outputs = OutputFolder(out := out.expanduser().resolve(), EXPORT_LIST)
     _take_folder(outputs, Path(source).expanduser().resolve(), overwrite)
     examples = _open(source, split, PairLayout(form))
     if isinstance(examples, PairSet):
@@ -191,7 +191,7 @@ def export_data(
     place = _Place(out, min(examples.splits, default=split or "train"))
     if place.split != "train" and not split:
         warn(f"{source} holds only {place.split} puzzles. Do not train on them.")
-    with progress_bar() as bar, outputs.replacing(last=MARKER) as folder:
+    with progress_bar() as bar, atomic_folder(out, last=MARKER) as folder:
         write(
             _named(bar.track(examples, len(examples), description="Exporting"), form), folder, place
         )

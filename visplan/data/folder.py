@@ -95,10 +95,16 @@ def write_split(
                 _write_files(_rows(settings, split, mapper, counts), folder, f"{split}-{stamp}")
                 description = {"format": FORMAT, "visplan": __version__, "settings": wanted}
                 write_json(folder / DESCRIPTION, {**description, "rows": counts})
-        card.update_card(out / card.CARD, before, _stored_splits(out))
+        write_card(out, before)
     for path in set(out.glob(f"{split}/[!.]*.parquet")) - set(out.glob(_parquet_pattern(split))):
         warn(f"visplan did not write {path}, but reads it as a part of the {split} split.")
     return sum(counts.values())
+
+
+def write_card(folder: Path, before: card.Splits | None = None) -> None:
+    """`before` describes the splits as the card has them, if they have changed since."""
+    now = _stored_splits(folder)
+    card.update_card(folder / card.CARD, now if before is None else before, now)
 
 
 def _parquet_pattern(split: str) -> str:

@@ -33,7 +33,8 @@ FORMAT = 1
 MANIFEST, RECORDS, SUMMARY, REPORT = "manifest.json", "records.jsonl", "summary.json", "report.html"
 REPLIES = "replies"
 WRITTEN = "written.json"  # some written answers with their puzzles, for reports that lack the data
-REPLY_FILES = [f"{REPLIES}/{'[0-9a-f]' * 16}.{ending}" for ending in ("json", "png")]
+_REPLY_ENDINGS = ("json", "png", "failed-[0-9]*.json")
+REPLY_FILES = [f"{REPLIES}/{'[0-9a-f]' * 16}.{ending}" for ending in _REPLY_ENDINGS]
 START_AGAIN = "Choose another --out, or replace those results with --overwrite."
 
 _REWRITTEN = (SUMMARY, REPORT, WRITTEN, RECORDS)
@@ -196,35 +197,35 @@ def open_results(
 
     Answers that another verifier version scored are scored again, which takes `puzzles`.
     """
-    names = [
-        RECORDS,
-        SUMMARY,
-        REPORT,
-        WRITTEN,
-        *(() if "answers" in manifest else (DRAWINGS, REPLIES)),
-    ]
-    files.refuse_foreign_files(folder, MANIFEST, names)
-    if not (folder / MANIFEST).exists():
+    outputs, is_scoring = OutputFolder(folder), "answers" in manifest
+    is_marked = outputs.recognise(
+        MANIFEST, _MANIFEST_KEYS.split(), _unlisted_files(folder, puzzles)
+    )
+    if puzzles and not is_scoring:
+        outputs.check_free(*_drawings_of(folder, puzzles))
+    if not is_scoring:
+        # Replies that no manifest describes, or that stay, would be taken for this model's.
+        cached = (f"{REPLIES}/{path.name}" for each in REPLY_FILES for path in folder.glob(each))
+        files.refuse_foreign_files(folder, MANIFEST, cached)
+        outputs.check_free(*REPLY_FILES if overwrite else ())
+    if not is_marked:
+        outputs.take(MANIFEST, (), _REWRITTEN)
         return []
+    if is_scoring and Path(manifest["answers"]).resolve() == (folder / RECORDS).resolve():
+        raise UserError(f"The scores would replace {folder / RECORDS}. Choose another --out.")
+    outputs.check_free(*_REWRITTEN)
     stored = _read_manifest(folder)
     if overwrite:
         if stored["model"].get("people"):
             raise UserError(
                 f"{folder} holds people's answers, which nothing replaces. Choose another --out."
             )
-        for name in (SUMMARY, REPORT, WRITTEN, RECORDS):
-            (folder / name).unlink(missing_ok=True)
-        if "answers" not in stored:
-            shutil.rmtree(folder / REPLIES, ignore_errors=True)
-            if "answers" not in manifest:  # a list of answers may point into a folder of that name
-                shutil.rmtree(folder / DRAWINGS, ignore_errors=True)
+        outputs.remove(SUMMARY)  # first, because it says that the results are complete
+        # The answers that `score` is given may be the ones that `eval` saved here.
+        outputs.remove(*_REWRITTEN, *(() if is_scoring else (DRAWINGS, REPLIES)))
         return []
     records = files.read_json_lines(folder / RECORDS)
-    if (
-        records
-        and all(r["reason"] == "model_failed" for r in records)
-        and "answers" not in manifest
-    ):
+    if records and all(r["reason"] == "model_failed" for r in records) and not is_scoring:
         return []  # nothing is lost, and a model that was mended is another model
     if isinstance(stored.get("sampler"), dict):
         stored["sampler"] |= as_trained(stored["sampler"], manifest.get("sampler") or {})
@@ -253,7 +254,7 @@ def _unlisted_files(folder: Path, puzzles: PuzzleSet | None) -> Iterator[str]:
     yield from (f"earlier/verdicts-[0-9]*/{name}" for name in (MANIFEST, RECORDS, SUMMARY, REPORT))
     if "answers" in stored:
         return
-    yield from REPLY_FILES
+    yield from ["views.jsonl"] if stored["model"].get("people") else REPLY_FILES
     records = files.read_json_lines(folder / RECORDS)
     for record in (record for record in records if "file" in record):
         digest = record.get("file_digest")  # the first release stored none
@@ -277,7 +278,7 @@ def _drawings_of(folder: Path, puzzles: PuzzleSet) -> dict[str, tuple[str, int]]
 
 def begin_writing(folder: Path, manifest: dict[str, Any], kept: list[Record]) -> None:
     files.write_json(folder / MANIFEST, {"format": FORMAT, "visplan": __version__, **manifest})
-    files.write_json_lines(folder / RECORDS, kept)
+    files.write_json_lines(OutputFolder(folder).reserve(RECORDS), kept)
 
 
 def finish(
@@ -289,7 +290,7 @@ def finish(
     files.write_json_lines(folder / RECORDS, records)
     results = Results(folder, _read_manifest(folder) | {"k": k}, records)
     summary = _summary(results, counts | ({"leaks": []} if find_leaks else {}))
-    files.write_json(folder / SUMMARY, summary)
+    OutputFolder(folder).write_json(SUMMARY, summary)
     return summary
 
 
@@ -300,6 +301,8 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
         describe_data(puzzles),
         lru_cache(1)(puzzles.__getitem__),
     )
+    outputs = recognised(folder)
+    outputs.check_free(*_REWRITTEN)
     with progress_bar() as bar:
         records = [
             rejudged(record, example_at(puzzles.index_of[record["id"]]), old.pictures)
@@ -316,13 +319,13 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
         del results.summary["members"]
         warn(f"{folder} holds only the winning answers. Vote again to read every member's anew.")
     backup = next(p for n in count(1) if not (p := folder / f"earlier/verdicts-{n}").exists())
-    with files.atomic_folder(backup) as partial:
+    with outputs.replacing(f"earlier/{backup.name}") as partial:
         for name in (MANIFEST, RECORDS, SUMMARY, REPORT):
             if (folder / name).exists():
                 shutil.copy(folder / name, partial)
-    files.write_json_lines(folder / RECORDS, records)
+    files.write_json_lines(outputs.reserve(RECORDS), records)
     if (folder / SUMMARY).exists():
-        files.write_json(folder / SUMMARY, results.summary)
+        outputs.write_json(SUMMARY, results.summary)
     # Last, so that old verdicts never stand under new version numbers, even after a crash.
     files.write_json(folder / MANIFEST, manifest)
     moves = [(was["solved"], now["solved"]) for was, now in zip(old.records, records, strict=True)]
@@ -351,6 +354,8 @@ def _summary(results: Results, extra: Mapping[str, object]) -> Scores:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     manifest = files.read_json(folder / MANIFEST)
     check_format(manifest.get("format"), FORMAT, str(folder / MANIFEST))
+    if not {"model", "data", "verifier"} <= set(manifest):
+        raise UserError(f"{folder / MANIFEST} describes no results, so visplan did not write it.")
     return manifest
 
 

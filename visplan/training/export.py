@@ -12,7 +12,7 @@ from visplan.common import files
 from visplan.common.console import notice
 from visplan.common.errors import UserError
 from visplan.common.hub import is_hub_id
-from visplan.common.outputs import OutputFolder, is_bookkeeping
+from visplan.common.outputs import EXPORT_LIST, OutputFolder, atomic_folder, is_bookkeeping
 from visplan.common.yaml_text import card_header
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.evaluation.results import SUMMARY, Results
@@ -44,7 +44,7 @@ def export_model(run: Path, out: Path, name: str, merge: bool, overwrite: bool) 
     if not (source.folder / METADATA_FILE).is_file():
         raise UserError(f"{run} holds no model that visplan trained, and no generated dataset.")
     _take_folder(out.resolve(), source.folder, source.base, overwrite)
-    with OutputFolder(out.resolve()).replacing(last=METADATA_FILE) as folder:
+    with atomic_folder(out, last=METADATA_FILE) as folder:
         (_write_merged if merge and source.base else _copy)(source, folder)
         files.write_text(folder / CARD, model_card(source.folder, ModelMetadata.read(folder), name))
 
@@ -55,7 +55,7 @@ def _export_checkpoint(checkpoint: CheckpointSource, out: Path, name: str, merge
         loaded.model.merge_adapter()
     base = None if merge else loaded.metadata.base
     quantize = loaded.metadata.quantize if base else None
-    with OutputFolder(out.resolve()).replacing(last=METADATA_FILE) as folder:
+    with atomic_folder(out, last=METADATA_FILE) as folder:
         save_model(loaded.model, folder, adapter=bool(base))
         metadata = loaded.metadata.model_copy(update={"base": base, "quantize": quantize})
         metadata.write(folder)
@@ -69,7 +69,7 @@ def _export_checkpoint(checkpoint: CheckpointSource, out: Path, name: str, merge
 def _take_folder(out: Path, model: Path, base: ModelSource | None, overwrite: bool) -> None:
     if model.is_relative_to(out) or out.is_relative_to(model):
         raise UserError(f"{out} overlaps the model itself. Choose another --out.")
-    outputs, card = OutputFolder(out), out / CARD
+    outputs, card = OutputFolder(out, EXPORT_LIST), out / CARD
     if not out.exists() or (out.is_dir() and all(is_bookkeeping(p.name) for p in out.iterdir())):
         return
     is_whole, is_listed = (out / METADATA_FILE).is_file(), outputs.has_written(METADATA_FILE)
