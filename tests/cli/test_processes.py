@@ -1,6 +1,7 @@
 """The product as users start it: launchers, the wheel and the Hub, in real processes."""
 
 import os
+import re
 import runpy
 import sys
 import zipfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.test_install import OUR_LINES
 from tests.helpers import ROOT, json_in, python, scores_in
 
 MAZES = "maze --size 4 --count 3 --cell-px 12 --split test --workers 1 --out".split()
@@ -68,7 +70,9 @@ def test_the_wheel_trains_the_quickstart_outside_the_checkout(tmp_path):
     place = "from visplan.training.config import *; print(find_config('quickstart'))"
     assert Path(python("-c", place, **installed).out.strip()).is_relative_to(tmp_path / "site")
     short = ["train.steps=2", "data.validation=null", "data.test={task: maze, size: 4, count: 1}"]
-    assert "PASS@1" in python("-m", "visplan", "train", "quickstart", *short, **installed).out
+    done = python("-m", "visplan", "train", "quickstart", *short, **installed)
+    assert "PASS@1" in done.out
+    assert [line for line in done.err.splitlines() if not re.match(OUR_LINES, line)] == []
     assert (tmp_path / "runs/quickstart/eval/report.html").is_file()
     needed = (
         "visplan/models/shipped",
