@@ -2,7 +2,7 @@
 
 import io
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -16,8 +16,6 @@ from visplan.common.settings import Settings
 Colour = tuple[int, int, int]
 WearKind = Literal["none", "grain", "blur", "jpeg", "scan"]
 
-WEAR_HELP = "What the picture has been through: none, grain, blur, jpeg, or scan for all three."
-
 _GRAIN_PX = 256  # the side of the patch of noise that is repeated
 
 
@@ -27,11 +25,6 @@ class Wear(Settings):
     seed: int = 0  # of both
     blur: float = Field(0, ge=0, le=1)  # a standard deviation, in cells
     jpeg: int | None = Field(None, ge=1, le=100)  # the quality
-
-
-def optional(description: str) -> Any:
-    """A setting that is not stored unless it is given, so that older datasets keep their names."""
-    return Field(None, description=description, exclude_if=lambda value: value is None)
 
 
 def near(colour: Colour, reach: int, draws: Draws) -> Colour:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from PIL import Image, ImageDraw
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from visplan.common.answers import Answer
 from visplan.common.errors import UserError
@@ -38,18 +38,17 @@ from visplan.puzzles.maze.reading import METRICS, judge_drawing
 from visplan.puzzles.maze.rules import Fault, Route, route_along, verdict
 from visplan.puzzles.maze.shapes import MAX_SIZE, SHAPES, build_grid
 from visplan.puzzles.maze.style import MARGINS, random_style
-from visplan.puzzles.settings import Combination, ItemDraws, PuzzleSettings, Split
+from visplan.puzzles.settings import Combination, ItemDraws, Split
+from visplan.puzzles.styles import StyledSettings, optional
 from visplan.puzzles.task import DrawnTask, Point
-from visplan.puzzles.wear import WEAR_HELP, WearKind, optional
 
 __all__ = ["MazeSettings", "MazeTask", "prompt_for", "reasoning_for"]
 
 _MOST_CARVED_CELLS = 3_000_000  # bounds the search for a maze with a rare path length
 _PEN_WIDTH = 0.12  # cells. Thinner than our own path, because a hand wavers
-_LOOK_SETTINGS = ("marks", "wall_width", "paper", "wear", "margin")
 
 
-class MazeSettings(PuzzleSettings):
+class MazeSettings(StyledSettings):
     questions: ClassVar = {"solve": "drawn", "path": "written"}
     choices: ClassVar = {"shape": list(SHAPES), "algorithm": list(CARVERS), "ends": list(ENDS)}
     side_limits = 3, MAX_SIZE
@@ -69,8 +68,6 @@ class MazeSettings(PuzzleSettings):
         f"In cells: up to {THICKEST_SLANTED_WALL}, or for squares up to 0.5, which gives blocks."
     )
     paper: Several[Paper] | None = optional("The background: white, tinted or dark.")
-    wear: Several[WearKind] | None = optional(WEAR_HELP)
-    margin: Several[NonNegativeFloat] | None = optional("Cells of paper around the outer wall.")
     aspect: Several[PositiveFloat] | None = optional(
         "Columns divided by rows. The size is then the longer side. Circles stay round."
     )
@@ -105,12 +102,7 @@ class MazeSettings(PuzzleSettings):
 
     def _options(self) -> Options | None:
         """The style's, with any that were given in their place. None where there is no `Look`."""
-        given = {name: value for name in _LOOK_SETTINGS if (value := getattr(self, name))}
-        if self.style not in OPTIONS and given:
-            raise ValueError(
-                f"the {self.style} style takes no {' or '.join(given)}. "
-                f"These styles do: {', '.join(OPTIONS)}."
-            )
+        given = self._given(self.style, OPTIONS, "marks", "wall_width", "paper")
         has_look = given or self.style in OPTIONS.keys() - {"plain"}
         return OPTIONS[self.style]._replace(**given) if has_look else None
 
@@ -122,10 +114,7 @@ class MazeSettings(PuzzleSettings):
         return [build_grid(shape, *(max(least, round(n)) for n in pair)) for pair in sides]
 
     def _frame(self, grid: Grid, margin: float, like: Frame) -> Frame:
-        extent = Extent(grid.width, grid.height, margin, whole_pixels=False)
-        if self.cell_px:
-            return Frame.for_cell_size(extent, like.cell_px)
-        return Frame.for_canvas(extent, like.width)
+        return self._frame_with(Extent(grid.width, grid.height, margin, whole_pixels=False), like)
 
     def _legible_cell_px(self, combination: Combination) -> float:
         if self.style == "diffthinker":

@@ -7,7 +7,10 @@ import numpy as np
 from PIL import Image
 
 from visplan.puzzles.frame import Cell
+from visplan.puzzles.pixels import Pixels
+from visplan.puzzles.queens.look import Look
 from visplan.puzzles.queens.puzzle import Queens
+from visplan.puzzles.wear import worn
 
 # All are light enough for a black disc, and differ in lightness as well as in hue.
 COLOURS = {
@@ -32,6 +35,8 @@ _QUEEN_RADIUS = 0.28
 
 
 def draw_board(board: Queens) -> Image.Image:
+    if board.look:
+        return worn(_game_board(board, board.look), board.look.wear, board.frame.cell_px)
     frame, size = board.frame, board.size
     picture = Image.new("RGB", (frame.width, frame.height), "white")
     width, style = _line_px(board), board.style
@@ -51,6 +56,54 @@ def draw_board(board: Queens) -> Image.Image:
     return picture
 
 
+def _game_board(board: Queens, look: Look) -> Image.Image:
+    frame, size, cell_px, line = (
+        board.frame,
+        board.size,
+        round(board.frame.cell_px),
+        _line_px(board),
+    )
+    regions = np.reshape(board.regions, (size, size))
+    colours = Image.fromarray(np.array(look.colours, np.uint8)[regions])
+    cells = colours.resize((size * cell_px,) * 2, Image.Resampling.NEAREST)
+    tile = _rounded(cell_px - line, round(look.tile_radius * cell_px))
+    lines = look.line_strength * (255 - np.pad(tile, (line - line // 2, line // 2)))
+    cells.paste(
+        look.line_colour, mask=Image.fromarray(np.tile(lines.astype(np.uint8), (size, size)))
+    )
+    if look.border_width:
+        width = max(line + 1, round(look.border_width * cell_px))
+        before, after = width // 2, width - width // 2
+        for axis, (down, across) in enumerate([(0, cell_px), (cell_px, 0)]):
+            corners = cell_px * np.argwhere(np.diff(regions, axis=axis)) + (across, down)
+            for y, x in corners.tolist():
+                box = x - before, y - before, x + across + after, y + down + after
+                cells.paste(look.line_colour, box)
+
+    picture = Image.new("RGB", (frame.width, frame.height), look.page)
+    left, top, *_ = frame.box((0, 0))
+    rim, radius = (
+        round(look.frame_width * cell_px) or line // 2,
+        round(look.corner_radius * cell_px),
+    )
+    outer = _rounded(cells.width + 2 * rim, radius and radius + rim)
+    picture.paste(look.line_colour, (left - rim, top - rim), Image.fromarray(outer))
+    # The outermost pixels are left to the frame, so that even a thin one closes the board.
+    inner = np.pad(_rounded(cells.width - 2, radius), 1)
+    picture.paste(cells, (left, top), Image.fromarray(inner))
+    return picture
+
+
+def _rounded(side: int, radius: int) -> Pixels:
+    """The mask of a square with round corners."""
+    mask = np.full((side, side), 255, np.uint8)
+    offsets = radius - 0.5 - np.arange(radius)
+    coverage = np.clip(radius + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
+    for view in (mask, mask[::-1], mask[:, ::-1], mask[::-1, ::-1]):
+        view[:radius, :radius] = coverage * 255 + 0.501
+    return mask
+
+
 def with_queens(picture: Image.Image, board: Queens, queens: Iterable[Cell]) -> Image.Image:
     drawn = picture.copy()
     disc = _disc(round(board.frame.cell_px), _line_px(board))
@@ -60,7 +113,7 @@ def with_queens(picture: Image.Image, board: Queens, queens: Iterable[Cell]) -> 
 
 
 def _line_px(board: Queens) -> int:
-    return max(1, round(board.style.line_width * board.frame.cell_px))
+    return max(1, round((board.look or board.style).line_width * board.frame.cell_px))
 
 
 @lru_cache(maxsize=64)

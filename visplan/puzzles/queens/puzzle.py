@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from visplan.common.settings import Settings
 from visplan.puzzles.board import BoardPuzzle, Fault
 from visplan.puzzles.frame import Cell
+from visplan.puzzles.queens.look import Look
 from visplan.puzzles.queens.regions import canonical_key
 
 
@@ -22,14 +23,17 @@ class Style(Settings):
 class Queens(BoardPuzzle):
     regions: tuple[int, ...]  # row by row, numbered in the order in which they first appear
     solution: tuple[int, ...]  # each row's column
-    colours: tuple[str, ...] = ()  # each region's, where we drew the board
+    colours: tuple[str, ...] = ()  # each region's, where they have names
     style: Style = Field(Style(), exclude_if=lambda style: style == Style())
+    look: Look | None = Field(None, exclude_if=lambda look: look is None)  # in place of both
 
     @model_validator(mode="after")
     def _solved_by_its_solution(self) -> Self:
         size = self.rows
         if len(self.regions) != size * size or set(self.regions) != set(range(size)):
             raise ValueError(f"the board is not {size}×{size} with {size} regions.")
+        if self.look and len(self.look.colours) != size:
+            raise ValueError(f"its look does not have {size} colours.")
         if fault := self.first_fault(self.queens):
             raise ValueError(f"its own queens break a rule ({fault[1]}).")
         return self

@@ -1,5 +1,6 @@
 """Reading a drawing into the cells that hold a queen, and any harm done to the board."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ _UNLIKE = 45  # levels between two marks' colours
 _MOST_RECOLOURING = 60
 _FAINTEST_LINES = 0.3
 _BLOCK, _PIXEL = np.ones((5, 5), np.uint8), np.ones((3, 3), np.uint8)
+_THICK_BLOCK = np.ones((7, 7), np.uint8)  # wider than a blurred border between two regions
 
 
 class _Mark(NamedTuple):
@@ -68,19 +70,19 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
 
 def read_drawing(board: Queens, given: Pixels, drawn: Pixels) -> tuple[list[Cell], Fault | None]:
     """A queen is a solid or outlined shape of any colour, near the middle of its cell."""
-    given = _repainted(given, drawn)
-    changed, solid, watermark = _additions(given, drawn)
-    marks = _marks(solid, drawn, watermark)
+    given = _repainted(board, given, drawn)
+    changed, solid, watermark = _additions(given, drawn, _THICK_BLOCK if board.look else _BLOCK)
+    marks = _marks(solid, drawn, watermark, board.look is not None)
     queens = sorted({mark.cell for mark in marks if not mark.is_between_cells})
     for mark in marks:
         if mark.fills_cell:
             return queens, _altered(
                 "cell_painted_over" if mark.colour.max() < 80 else "region_recoloured", mark.cell
             )
-    if len(recoloured := np.argwhere(_recoloured(given, drawn, ~dilated(changed, 1)))):
+    if len(recoloured := np.argwhere(_recoloured(board, given, drawn, ~dilated(changed, 1)))):
         return queens, _altered("region_recoloured", recoloured[0].tolist())
     empty = np.asarray(~_cells(changed).any(axis=(2, 3)))
-    if _line_depth(drawn, empty) < _FAINTEST_LINES * _line_depth(given, empty):
+    if _lacks_lines(board, given, drawn, empty):
         return queens, ("puzzle_altered", "grid_erased", None)
     usual = np.median([mark.colour for mark in marks] or [np.zeros(3)], axis=0)
     for mark in marks:
@@ -115,12 +117,12 @@ def _differing(given: Pixels, drawn: Pixels, colour_contrast: int) -> Mask:
     return np.asarray(in_colour | (beyond(luma(given), luma(drawn)) > _CONTRAST))
 
 
-def _additions(given: Pixels, drawn: Pixels) -> tuple[Mask, Mask, Mask]:
+def _additions(given: Pixels, drawn: Pixels, block: Pixels) -> tuple[Mask, Mask, Mask]:
     """All that was added, the solid parts of it, and what may be a watermark."""
     inner = np.tile(np.pad(np.ones((_SIDE - 8,) * 2, bool), 4), (len(given) // _SIDE,) * 2)
     changed = _differing(given, drawn, _COLOUR_CONTRAST[0]) & inner
     # Without their grid lines, the two pictures also show a mark that lies on a line.
-    bare = [cv2.morphologyEx(picture, cv2.MORPH_CLOSE, _BLOCK) for picture in (given, drawn)]
+    bare = [cv2.morphologyEx(picture, cv2.MORPH_CLOSE, block) for picture in (given, drawn)]
     changed |= _differing(bare[0], bare[1], _COLOUR_CONTRAST[1])
     closed = cv2.morphologyEx(changed.view(np.uint8), cv2.MORPH_CLOSE, _PIXEL)
     outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -137,7 +139,7 @@ def _additions(given: Pixels, drawn: Pixels) -> tuple[Mask, Mask, Mask]:
     return changed, opened(filled, 5), watermark
 
 
-def _marks(solid: Mask, drawn: Pixels, watermark: Mask) -> list[_Mark]:
+def _marks(solid: Mask, drawn: Pixels, watermark: Mask, has_look: bool) -> list[_Mark]:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(solid.view(np.uint8))
     areas, marks = stats[1:, 4] / _SIDE**2, []
     # Smaller ones are the dots and crosses with which players rule cells out.
@@ -146,8 +148,9 @@ def _marks(solid: Mask, drawn: Pixels, watermark: Mask) -> list[_Mark]:
         left, top, width, height, area = stats[label].tolist()
         window = np.s_[top : top + height, left : left + width]
         y, x = np.nonzero((labels[window] == label) & ~watermark[window])
-        # A disc fills 79% of its box.
+        # A disc fills 79% of its box. Paint over a tile's round corners has a ragged outline.
         fills_cell = area > 0.42 * _SIDE**2 and area > 0.92 * width * height
+        fills_cell |= has_look and area > 0.8 * _SIDE**2
         if not (fills_cell or len(x) > max(_SMALLEST_MARK * _SIDE**2, area / 8)):
             continue
         y, x = (y, x) if len(x) else np.nonzero(labels[window] == label)
@@ -162,17 +165,35 @@ def _marks(solid: Mask, drawn: Pixels, watermark: Mask) -> list[_Mark]:
     return marks
 
 
-def _repainted(given: Pixels, drawn: Pixels) -> Pixels:
+def _cell_colours(board: Queens, given: Pixels) -> NDArray[np.float64]:
+    """Shaped (row, column, channel). Where the puzzle is worn, a region's cells are averaged."""
+    if board.look is None:
+        return given[_SIDE // 2 :: _SIDE, _SIDE // 2 :: _SIDE].astype(float)
+    middles = [_cells(given[..., n], _SIDE // 3).mean(axis=(2, 3)) for n in range(3)]
+    colours, regions = np.stack(middles, axis=-1), np.reshape(board.regions, (board.size, -1))
+    return np.array([colours[regions == n].mean(axis=0) for n in range(board.size)])[regions]
+
+
+def _repainted(board: Queens, given: Pixels, drawn: Pixels) -> Pixels:
     """The puzzle in the drawing's shade of each region, if that is like no other region's."""
     size = len(given) // _SIDE
-    colours = given[_SIDE // 2 :: _SIDE, _SIDE // 2 :: _SIDE].reshape(-1, 3).astype(float)
+    colours = _cell_colours(board, given).reshape(-1, 3)
     palette, regions = np.unique(colours, axis=0, return_inverse=True)
     # Queens leave the corners of their cells bare.
     edge = _RIM - 1, _SIDE - _RIM
-    samples = np.stack([drawn[y::_SIDE, x::_SIDE].reshape(-1, 3) for y in edge for x in edge], 1)
+    before, samples = (
+        np.stack([picture[y::_SIDE, x::_SIDE].reshape(-1, 3) for y in edge for x in edge], 1)
+        for picture in (given, drawn)
+    )
+    # A worn puzzle's corners are not quite their region's colour to begin with.
+    changes = np.median(samples - before.astype(float), axis=1)
     shifts = np.zeros_like(palette)
     for region, colour in enumerate(palette):
-        shade = np.median(samples[regions == region].reshape(-1, 3), axis=0)
+        if board.look:
+            own = sorted(changes[regions == region].tolist(), key=lambda shift: math.hypot(*shift))
+            shade = colour + own[(len(own) - 1) // 2]
+        else:
+            shade = np.median(samples[regions == region].reshape(-1, 3), axis=0)
         apart = np.linalg.norm(palette - shade, axis=1)
         if apart[region] == apart.min() and apart[region] < _MOST_RECOLOURING:
             shifts[region] = shade - colour
@@ -185,15 +206,20 @@ def _altered(reason: str, cell: Cell) -> Fault:
     return "puzzle_altered", reason, (cell[0], cell[1])
 
 
-def _recoloured(given: Pixels, drawn: Pixels, clear: Mask) -> Mask:
+def _recoloured(board: Queens, given: Pixels, drawn: Pixels, clear: Mask) -> Mask:
     """Cells whose bare part is far from their colour, or nearer to another cell's."""
     size = len(given) // _SIDE
-    colours = given[_SIDE // 2 :: _SIDE, _SIDE // 2 :: _SIDE].astype(float)
+    colours = _cell_colours(board, given)
     bare = _cells(clear)[..., ::3, ::3].reshape(size, size, -1)
-    samples = np.stack([_cells(drawn[..., n])[..., ::3, ::3] for n in range(3)], axis=-1)
-    # A mark that is too faint to count covers less than half of a cell.
-    ordered = np.sort(np.where(bare[..., None], samples.reshape(size, size, -1, 3), 255), axis=2)
-    seen = np.take_along_axis(ordered, bare.sum(axis=2)[..., None, None] // 2, axis=2)[:, :, 0]
+
+    def medians(picture: Pixels) -> NDArray[np.float64]:
+        # A mark that is too faint to count covers less than half of a cell.
+        samples = np.stack([_cells(picture[..., n])[..., ::3, ::3] for n in range(3)], axis=-1)
+        ordered = np.sort(np.where(bare[..., None], samples.reshape(size, size, -1, 3), 255), 2)
+        middle = bare.sum(axis=2)[..., None, None] // 2
+        return np.take_along_axis(ordered, middle, axis=2)[:, :, 0].astype(float)
+
+    seen = medians(drawn) + (colours - medians(given) if board.look else 0)
     to_own = np.linalg.norm(seen - colours, axis=2)
     palette = np.unique(colours.reshape(-1, 3), axis=0)
     to_nearest = np.linalg.norm(seen[:, :, None] - palette, axis=3).min(axis=2)
@@ -201,7 +227,16 @@ def _recoloured(given: Pixels, drawn: Pixels, clear: Mask) -> Mask:
     return np.asarray(is_changed & (bare.mean(axis=2) > 0.7))
 
 
-def _line_depth(picture: Pixels, empty: Mask) -> float:
-    """How much darker the cells' rims are than their middles. Blur leaves this as it is."""
+def _lacks_lines(board: Queens, given: Pixels, drawn: Pixels, empty: Mask) -> bool:
+    if not empty.any():
+        return False
+    before, after = (_line_depths(picture, empty) for picture in (given, drawn))
+    # Light lines can be lighter than one region and darker than the next.
+    weights = before if board.look else np.ones_like(before)
+    return bool(after @ weights < _FAINTEST_LINES * (before @ weights))
+
+
+def _line_depths(picture: Pixels, empty: Mask) -> NDArray[np.float64]:
+    """How much darker each cell's rim is than its middle. Blur leaves this as it is."""
     cells = _cells(luma(picture), 0)[empty]
-    return float(cells[:, _RIM:-_RIM, _RIM:-_RIM].mean() - cells.mean()) if len(cells) else 0.0
+    return np.asarray(cells[:, _RIM:-_RIM, _RIM:-_RIM].mean(axis=(1, 2)) - cells.mean(axis=(1, 2)))

@@ -6,11 +6,13 @@ from itertools import accumulate
 
 from visplan.common.seeds import Draws, digest
 from visplan.puzzles.board import SYMMETRIES, transformed
+from visplan.puzzles.queens.shaping import BLOCK_COSTS, PLANS, shaped_regions, untidiness
 from visplan.puzzles.queens.solver import Solver, geometry, members
 from visplan.puzzles.settings import Split, split_by_hash
 
 _LEAST_SIZE_WITH_ONE_SINGLE = 6
 _MOST_MOVES_A_CELL = 3
+_TIDYING_ROUNDS = 5
 
 
 def canonical_key(regions: tuple[int, ...], size: int) -> str:
@@ -31,22 +33,28 @@ def _symmetries(size: int) -> list[list[int]]:
     ]
 
 
-def unique_regions(placement: tuple[int, ...], split: Split, draws: Draws) -> tuple[int, ...]:
+def unique_regions(
+    placement: tuple[int, ...], split: Split, draws: Draws, kind: str = "compact"
+) -> tuple[int, ...]:
     """Each cell's region, numbered like its queen's row."""
     while True:
-        board = _Board(placement, draws)
-        if board.repair() and board.wander_into(split):
-            return tuple(board.regions)
+        board = _Board(placement, draws, kind)
+        if board.repair():
+            if kind in BLOCK_COSTS:
+                board.tidy(BLOCK_COSTS[kind])
+            if board.wander_into(split):
+                return tuple(board.regions)
 
 
 class _Board:
-    def __init__(self, placement: tuple[int, ...], draws: Draws) -> None:
+    def __init__(self, placement: tuple[int, ...], draws: Draws, kind: str) -> None:
         self._size, self._draws = len(placement), draws
         self._beside = geometry(self._size).beside
         self._queens = [row * self._size + column for row, column in enumerate(placement)]
         self._solution = sum(1 << cell for cell in self._queens)
-        self._most_singles = 1 if self._size >= _LEAST_SIZE_WITH_ONE_SINGLE else self._size
-        self.regions = self._grown()
+        has_one_single = self._size >= _LEAST_SIZE_WITH_ONE_SINGLE and kind != "tiny"
+        self._most_singles = 1 if has_one_single else self._size
+        self.regions = shaped_regions(kind, placement, draws) if kind in PLANS else self._grown()
 
     def _grown(self) -> list[int]:
         """Regions grow at different rates. Even ones would leave thousands of solutions."""
@@ -80,6 +88,23 @@ class _Board:
                 return False
         return False
 
+    def tidy(self, block_cost: float) -> None:
+        """Hands single cells to their neighbours, wherever that is no less tidy."""
+        for _ in range(_TIDYING_ROUNDS):
+            for cell in self._draws.permutation(self._size**2):
+                before = self.regions.copy()
+                others = sorted({before[beside] for beside in self._beside[cell]} - {before[cell]})
+                if not others or cell in self._queens:
+                    continue
+                taker = self._draws.choice(others)
+                now, then = (untidiness(before, cell, n, block_cost) for n in (before[cell], taker))
+                if then <= now and not self._is_safe(self._move(cell, taker)):
+                    self.regions = before
+
+    def _is_safe(self, moved: list[int]) -> bool:
+        """Whether just one cell has moved, and has brought no second solution."""
+        return len(moved) == 1 and not any(Solver(self.regions, self._size).solutions_with(*moved))
+
     def wander_into(self, split: Split) -> bool:
         """Moving single cells until the hash suits is far cheaper than starting again."""
         for _ in range(_MOST_MOVES_A_CELL * self._size**2):
@@ -87,10 +112,7 @@ class _Board:
                 return True
             for cell in self._draws.permutation(self._size**2):
                 before = self.regions.copy()
-                moved = [] if cell in self._queens else self._move(cell)
-                if len(moved) == 1 and not any(
-                    Solver(self.regions, self._size).solutions_with(cell)
-                ):
+                if cell not in self._queens and self._is_safe(self._move(cell)):
                     break
                 self.regions = before
         return False
@@ -98,7 +120,7 @@ class _Board:
     def _singles(self) -> int:
         return sum(self.regions.count(region) == 1 for region in range(self._size))
 
-    def _move(self, cell: int) -> list[int]:
+    def _move(self, cell: int, taker: int | None = None) -> list[int]:
         """Gives the cell to a neighbouring region, with any that it cuts off. Returns them all."""
         regions, own = self.regions, self.regions[cell]
         others = [regions[beside] for beside in self._beside[cell] if regions[beside] != own]
@@ -111,7 +133,7 @@ class _Board:
         if len(kept) == 1 and self._singles() >= self._most_singles:
             return []
         moved = [c for c, region in enumerate(regions) if region == own and c not in kept]
-        taker = self._draws.choice(others)
+        taker = self._draws.choice(others) if taker is None else taker
         for member in moved:
             regions[member] = taker
         return moved

@@ -78,6 +78,24 @@ class Solver:
                     yield solution | bit
 
 
+def has_solution(areas: Sequence[int], region: int, cell: int) -> bool:
+    """With this region's queen on `cell`. Cells that are in none of the `areas` hold no queen."""
+    lines = geometry(len(areas))
+
+    def search(units: list[int], others: list[int]) -> bool:
+        for queen in members(min(units, key=int.bit_count)):
+            bit = 1 << queen
+            free = ~(lines.attacks[queen] | next(area for area in others if area & bit))
+            rest = [unit & free for unit in units if not unit & bit]
+            if not rest or (all(rest) and search(rest, others)):
+                return True
+        return False
+
+    areas = [1 << cell if number == region else area for number, area in enumerate(areas)]
+    claimed = sum(areas)
+    return search([1 << cell, *(u & claimed for u in (*areas, *lines.rows, *lines.columns))], areas)
+
+
 def random_placement(size: int, draws: Draws) -> tuple[int, ...]:
     """Each row's column, by every rule but the regions'.
 

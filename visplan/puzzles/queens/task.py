@@ -16,13 +16,15 @@ from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
 from visplan.puzzles.pixel_error import PIXEL_METRICS
 from visplan.puzzles.queens.drawing import COLOURS, MARGIN, draw_board, with_queens
+from visplan.puzzles.queens.look import OPTIONS, Options, Palette, random_look
 from visplan.puzzles.queens.puzzle import Queens, Style, renumbered
 from visplan.puzzles.queens.reading import judge_drawing
 from visplan.puzzles.queens.regions import unique_regions
 from visplan.puzzles.queens.rules import verdict
 from visplan.puzzles.queens.solver import Solver, members, placement_count, random_placement
 from visplan.puzzles.replies.sequences import read_cells
-from visplan.puzzles.settings import Combination, ItemDraws, PuzzleSettings, Split
+from visplan.puzzles.settings import Combination, ItemDraws, Split
+from visplan.puzzles.styles import StyledSettings, optional
 from visplan.puzzles.task import DrawnTask, Point
 
 _RULES = (
@@ -36,33 +38,61 @@ _WRITE = (
 )
 
 
-class QueensSettings(PuzzleSettings):
+class QueensSettings(StyledSettings):
     questions: ClassVar = {"solve": "drawn", "coordinates": "written"}
     side_limits = 4, len(COLOURS)
     min_cell_px = 8
 
     task: Literal["queens"] = "queens"
     question: Several[str] = ("solve",)
-    style: Literal["plain", "varied"] = Field("plain", description="The look of the board.")
+    style: Literal["plain", "varied", "game", "tiles", "mixed"] = Field(
+        "plain", description="The look of the board."
+    )
+    regions: Several[Literal["compact", "snaking", "straight", "tiny", "background"]] | None = (
+        optional(
+            "The regions' shapes: compact (the default), snaking, straight, tiny or background."
+        )
+    )
+    palette: Several[Palette] | None = optional("The regions' colours: bright, pastel or close.")
+
+    def _options(self) -> Options | None:
+        given = self._given(self.style, OPTIONS, "palette")
+        return OPTIONS[self.style]._replace(**given) if self.style in OPTIONS else None
 
     def extent(self, combination: Combination) -> Extent:
-        return Extent(combination.size, combination.size, MARGIN)
+        options = self._options()
+        return Extent(
+            combination.size, combination.size, options.widest_margin if options else MARGIN
+        )
 
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Queens:
-        size, names = combination.size, list(COLOURS)
-        placement = random_placement(size, draws)
-        return Queens(
-            rows=size,
-            columns=size,
-            question=combination.question,
-            frame=frame,
-            regions=renumbered(unique_regions(placement, split, draws)),
-            solution=placement,
-            colours=tuple(names[index] for index in draws.permutation(len(names))[:size]),
-            style=Style() if self.style == "plain" else _random_style(draws),
+        kinds = self.regions or ("compact",)
+        kind = draws.choice(kinds) if kinds[1:] else kinds[0]
+        placement = random_placement(combination.size, draws)
+        regions = renumbered(unique_regions(placement, split, draws, kind))
+        return self._board(combination, frame, draws, regions=regions, solution=placement)
+
+    def designed(
+        self, combination: Combination, regions: tuple[int, ...], solution: tuple[int, ...]
+    ) -> Queens:
+        """Somebody else's board, in a look that follows from its regions and the seed."""
+        draws = Draws("designed", self.seed, *regions)
+        frame = draws.choice(self._frames(combination))
+        return self._board(
+            combination, frame, draws, regions=regions, solution=solution, source="designed"
         )
+
+    def _board(self, combination: Combination, frame: Frame, draws: Draws, **fields: Any) -> Queens:
+        size, names = combination.size, list(COLOURS)
+        if options := self._options():
+            fields["look"], margin = random_look(options, size, draws)
+            frame = self._frame_with(Extent(size, size, margin), frame)
+        else:
+            fields["colours"] = [names[index] for index in draws.permutation(len(names))[:size]]
+            fields["style"] = Style() if self.style == "plain" else _random_style(draws)
+        return Queens(rows=size, columns=size, question=combination.question, frame=frame, **fields)
 
     def render(self, puzzle_json: str) -> Example:
         board = Queens.from_json(puzzle_json)
@@ -71,7 +101,7 @@ class QueensSettings(PuzzleSettings):
         return example_of(self.task, board, image=image, target_image=target, **_wording(board))
 
 
-def _random_style(draws: ItemDraws) -> Style:
+def _random_style(draws: Draws) -> Style:
     return Style(
         paleness=round(0.45 * draws.uniform(), 2),
         line_width=draws.choice((0.015, 0.03, 0.06)),
