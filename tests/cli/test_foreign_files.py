@@ -72,7 +72,7 @@ HEAVY = {
 }
 MARKERS = """run.json report.json README.md manifest.json summary.json sweep.json evaluations.json
 agreement.json split.json visplan.json config.yaml tracking.json index.html .visplan-export"""
-HARMLESS = """notes.txt mine.png mine.json mine.csv mine.pdf step-best/weights.txt copy/config.json
+HARMLESS = """notes.txt mine.png mine.json mine.csv mine.pdf step-best/weights.txt copy/vocab.json
 .summary.json.partial .tables.old/mine.tex replies/mine.json figures/mine.png plots/mine.pdf"""
 # They stay ours when edited: logs that the user may have to mend, and the file that keeps notes.
 EDITABLE = (".jsonl", ".log", "README.md")

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.helpers import contents, curve, json_in, weights
+from visplan.evaluation.run_files import checkpoints_of
 from visplan.models.editors.builtin.editor import BuiltinEditor
 from visplan.training.config import load_config
 from visplan.training.optim import orthogonalised
@@ -229,3 +230,20 @@ def test_it_trains_and_resumes_on_a_gpu(train, precision):
     assert json_in("run/eval/summary.json")["errors"] == 0
     losses = [loss for _, loss in curve("run", "loss")]
     assert sum(losses[-10:]) < sum(losses[:10])
+
+
+@pytest.mark.usefixtures("copied")
+def test_pruning_and_going_on_keep_the_users_checkpoints_notes_and_config(train):
+    shutil.copytree("run/checkpoints/step-00000004", "run/checkpoints/step-00000003")
+    for folder in ("checkpoints/step-00000004", "final", "eval/drawings"):
+        Path("run", folder, "notes.txt").write_text("mine")
+    with Path("run/config.yaml").open("a") as config:
+        config.write("# my note\n")
+    theirs = contents("run/checkpoints/step-00000003")
+    theirs |= {p: p.read_bytes() for p in (*Path().rglob("notes.txt"), Path("run/config.yaml"))}
+    done = train("run", "train.steps=7", tested=True)
+    assert "config.yaml has been edited" in done.err
+    assert theirs.items() <= contents("run").items()
+    assert not Path("run/checkpoints/step-00000004/state.pt").exists()
+    assert 4 not in checkpoints_of(Path("run"))
+    assert json_in("run/earlier/step-00000006/final/visplan.json")["last_step"] == 6

@@ -109,8 +109,8 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def is_claimed(folder: Path) -> bool:
-    if renewed := _renewed_at(folder):
-        return time.time() - renewed < _LEASE_SECONDS
+    if time.time() - (_renewed_at(folder) or 0) < _LEASE_SECONDS:
+        return True
     try:
         if (folder / LOCK).exists() and (lock := _flock(folder, 0)):
             lock.release()

@@ -64,13 +64,13 @@ def describe_run(model: Path) -> dict[str, Any] | None:
     """For RUN/final or a checkpoint: the run's seed, and a digest of all its other settings."""
     step = _CHECKPOINT.fullmatch(model.name) if model.parent.name == "checkpoints" else None
     run = model.parents[1] if step else model.parent
-    if not (step or model.name == "final") or not (
-        config := config_value(run / "run.json", "config")
-    ):
+    if not (step or model.name == "final"):
+        return None
+    config, inputs = (config_value(run / "run.json", key) for key in ("config", "inputs"))
+    if not (config and inputs):
         return None
     settings = {key: value for key, value in config.items() if key not in _NOT_LEARNT}
     settings["data"] = settings["data"] | {"test": None}
-    inputs = config_value(run / "run.json", "inputs")
     if config["model"]["base"] is None:  # the seed draws the first weights
         del inputs["base_weights"]
     return {

@@ -54,9 +54,10 @@ class Checkpoints:
     def _name(self, folder: Path) -> str:
         return f"{self._folder.name}/{folder.name}"
 
-    def _is_ours(self, folder: Path) -> bool:
+    def _ours(self, kind: str) -> list[Path]:
         """A checkpoint that the user has copied or linked here can be resumed, but stays."""
-        return not folder.is_symlink() and bool(self._outputs.listed(self._name(folder)))
+        listed = {Path(name).parent.name for name in self._outputs.listed(self._folder.name)}
+        return [path for path in self._saved(kind) if path.name in listed and not path.is_symlink()]
 
     def _best(self, step: int) -> Path:
         return self._folder / f"best-{step:08}"
@@ -66,12 +67,11 @@ class Checkpoints:
             save_file(checkpoint.weights, folder / _WEIGHTS)
             torch.save(checkpoint.state, folder / _STATE)
             write_json(folder / _PROGRESS, {"format": FORMAT, **asdict(checkpoint.progress)})
-        ours = list(filter(self._is_ours, self._saved("step")))
-        self._outputs.remove(*map(self._name, ours[:-keep]))
+        self._outputs.remove(*map(self._name, self._ours("step")[:-keep]))
         with suppress(UserError):  # beside a damaged checkpoint, no best weights are deleted
             needed = {read_json(path / _PROGRESS).get("best_step") for path in self._saved("step")}
-            unneeded = (path for path in self._saved("best") if step_of(path) not in needed)
-            self._outputs.remove(*map(self._name, filter(self._is_ours, unneeded)))
+            unneeded = (path for path in self._ours("best") if step_of(path) not in needed)
+            self._outputs.remove(*map(self._name, unneeded))
 
     def save_best(self, step: int, weights: Weights) -> None:
         with self._written(self._best(step)) as folder:
@@ -86,7 +86,7 @@ class Checkpoints:
             if (checkpoint := self._load(folder)) is not None:
                 return checkpoint
             problem = f"{folder} is damaged, so the run goes back to before it."
-            if self._is_ours(folder):
+            if folder in self._ours("step"):
                 names = (f"damaged-{folder.name}" + f"-{n}" * (n > 1) for n in count(1))
                 damaged = next(p for p in map(folder.with_name, names) if not os.path.lexists(p))
                 self._outputs.move(self._name(folder), damaged)
