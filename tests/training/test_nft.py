@@ -109,6 +109,17 @@ def test_the_old_copy_is_a_moving_average_whose_decay_warms_up(whole):
         torch.testing.assert_close(later.state["old"][name], old)
 
 
+def test_training_moves_the_drawings_towards_the_reward(visplan, monkeypatch):
+    """Two runs have the same maze and the same noise. One pays for less ink, and one for more."""
+    for out, sign in (("light", 1), ("dark", -1)):
+        monkeypatch.setattr(nft, "solved_and_credit", lambda _, ink, s=sign: (s * np.mean(ink), 0))
+        visplan("train", *QUICK, f"out={out}", "data.train.count=1", "train.lr=0.005")
+    pairs = zip(curve("light", "reward"), curve("dark", "reward"), strict=True)
+    untrained, *lighter_by = (light + dark for (_, light), (_, dark) in pairs)
+    assert untrained == 0
+    assert min(lighter_by) > 0.1
+
+
 def test_a_resume_is_exact(visplan, whole):
     visplan("train", *QUICK, "out=cut", "train.steps=2", "train.schedule_steps=3")
     assert "Resuming from step 2" in visplan("train", *QUICK, "out=cut").err
@@ -238,8 +249,9 @@ def test_it_trains_on_a_gpu(visplan, family):
 
 @pytest.mark.slow
 def test_the_check_passes_and_the_debug_config_runs_to_its_report(visplan):
-    assert "Every part passed" in visplan("check", "debug/editor-rl", "train.batch_size=64").out
-    visplan("train", "debug/editor-rl", "out=run")
+    assert "Every part passed" in visplan("check", "debug/editor-rl", "train.batch_size=32").out
+    visplan("train", "debug/editor-rl", "out=run", "tracking={offline: true}")
+    assert list(Path("run/wandb").rglob("rollouts_*.png"))
     assert len(curve("run", "validation_pass@1")) == 2
     assert json_in("run/eval/summary.json")["errors"] == 0
     visplan(*"generate maze --size 4 --count 1 --split test --out data".split())

@@ -245,7 +245,8 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
 
     def _clean(self, strokes: Tensor, ink: Tensor) -> Tensor:
         """The change that the strokes make, within the range of a picture."""
-        return (ink + self.network.change(strokes, ink)).clamp(0, 1) - ink
+        change: Tensor = self.network.change(strokes, ink)
+        return (ink + change).clamp(0, 1) - ink
 
     def _drawn(self, picture: Image.Image, view: View, strokes: Tensor) -> Image.Image:
         network, patch = self.network, self.network.config.patch
