@@ -1,0 +1,25 @@
+# A LoRA that teaches small-klein a second shape. Meant for a CPU, after editors/small-klein.
+out: runs/small-klein-hexagon-lora
+
+model: {base: runs/small-klein}
+lora: {rank: 32}
+
+objective: {time_mean: 3.5, time_std: 1.5, time_shift: 1}
+
+data:
+  train: {task: maze, shape: hexagon, size: 4, resolution: 64}
+  validation: {task: maze, shape: hexagon, size: 4, resolution: 64, count: 50}
+  test: {task: maze, shape: hexagon, size: 4, resolution: 64, count: 200}
+
+train:
+  steps: 800
+  checkpoint_every: 200
+  batch_size: 24
+  optimizer: muon
+  muon_lr: 0.02
+  schedule: linear
+  warmup_steps: 20
+  hold: 0.5
+
+validation: {every: 200}
+eval: {k: 1, batch_size: 50}
