@@ -41,8 +41,8 @@ def hub_serving(repositories, home, gated=()):
             folder = history[commit]
             files = {
                 file.relative_to(folder).as_posix(): file.read_bytes()
-                for file in folder.rglob("[!.]*")
-                if file.is_file()
+                for file in folder.rglob("*")
+                if file.is_file() and file.name != ".private"
             }
             hashes = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
             if match[2] == "resolve" and match[1] in gated:

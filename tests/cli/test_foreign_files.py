@@ -17,8 +17,10 @@ import pytest
 
 from tests.compatibility.record import RELEASED
 from tests.helpers import json_in
+from tests.hub import hub_in_process
 from tests.pairs import save_as_spreadsheet, write_pairs
 from visplan.cli import main
+from visplan.common.hub import UPLOADED
 from visplan.common.outputs import FILE_LIST, is_bookkeeping
 from visplan.human_eval.server import Server
 
@@ -250,6 +252,30 @@ def test_an_earlier_releases_files_are_replaced_and_none_of_them_stays(here):
     here(*"eval --model oracle --data plans --k 1 --out results --overwrite".split())
     here(*f"generate {MAZES} --split test --out data --overwrite".split())
     assert not any(path.exists() for path in (*drawings, rows))
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_repository_on_the_hub_keeps_the_users_files(here, tmp_path, is_listed):
+    push, repository = "export mazes --hub me/mazes --public --overwrite".split(), tmp_path / "hub"
+    repository.mkdir()
+    with hub_in_process({"me/mazes": repository}, tmp_path / "home"):
+        (card := repository / "README.md").write_text("mine")
+        assert "holds README.md" in here(*push, status=2).err
+        card.rename(repository / "notes.md")
+        shutil.copytree(RELEASED / "data/mazes", "earlier")
+        here(*push[:1], "earlier", *push[2:])
+        if not is_listed:
+            (repository / UPLOADED).unlink()
+        (repository / "test/mine.parquet").write_text("mine")
+        here(*push)
+        ours = {path.relative_to("mazes"): path.read_bytes() for path in written_in(Path("mazes"))}
+        found = {path.relative_to(repository): path.read_bytes() for path in written_in(repository)}
+        assert found == ours | {Path("notes.md"): b"mine", Path("test/mine.parquet"): b"mine"}
+        card.write_text(edited := card.read_text() + "My notes.")
+        # The stand-in has one commit, whose files a cache would keep.
+        shutil.rmtree(tmp_path / "home", ignore_errors=True)
+        assert "has been edited" in here(*push, status=2).err
+        assert card.read_text() == edited
 
 
 def test_a_card_keeps_its_notes_as_splits_are_added_and_replaced(visplan):

@@ -31,8 +31,7 @@ def export(
         split: The split that --format writes. By default train, or the only one that there is.
         merge: Merge the LoRA adapter into its base, and write the whole model in fp32.
         public: Make the repository public. By default it is private.
-        overwrite: Replace an earlier export, or the files that the repository holds. Your own
-            files in --out stay.
+        overwrite: Replace an earlier export. Your own files in the folder or the repository stay.
     """
     from tempfile import TemporaryDirectory
 
@@ -40,6 +39,7 @@ def export(
     from visplan.common.hub import is_hub_id, publish
     from visplan.common.outputs import EXPORT_LIST, OutputFolder
     from visplan.data.card import CARD, is_our_card
+    from visplan.data.folder import dataset_files
 
     if format:
         from visplan.data.export import export_data
@@ -59,9 +59,10 @@ def export(
             raise UserError(
                 f"{run} is a dataset, which takes only --hub, or --out with a --format."
             )
-        print(f"Pushed {publish(run, hub, 'dataset', public, overwrite)}")
+        print(f"Pushed {publish(run, hub, 'dataset', public, overwrite, None, dataset_files())}")
         return
     from visplan.training.export import export_model
+    from visplan.training.run_folder import exported_files
 
     # Beside the run, because a node's /tmp is often too small for a model.
     home = run.parent.parent if run.parent.name == "checkpoints" else run
@@ -74,7 +75,5 @@ def export(
             print(f"Wrote {out}")
             return
         # The user's own files in --out are not for publishing.
-        for name in OutputFolder(folder, EXPORT_LIST).listed("*") if out else ():
-            (link := Path(spare, "model", name)).parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to((folder / name).resolve())
-        print(f"Pushed {publish(Path(spare, 'model'), hub, 'model', public, overwrite)}")
+        ours = OutputFolder(folder, EXPORT_LIST).listed("*")
+        print(f"Pushed {publish(folder, hub, 'model', public, overwrite, ours, exported_files())}")

@@ -1,20 +1,25 @@
 """The Hugging Face Hub: telling its ids from mistyped paths, downloading and uploading."""
 
+import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from visplan.common.console import warn
 from visplan.common.errors import NO_ROOM, UserError
+from visplan.common.files import json_text, read_json
 
 RepoType = Literal["model", "dataset"]
 Include = list[str] | Callable[[list[str]], list[str]] | None
 
+UPLOADED = ".visplan-uploaded"  # in a repository, it lists the files of the last export
+
 _ID = r"\w[\w.-]*/[\w.-]+"
 _MADE_BY_THE_HUB = {".gitattributes"}
+_CARD = "README.md"
 _NEVER_NEEDED = (".*", "*.md", "LICENSE*", "NOTICE*")  # other libraries do not download these
 _SHARD = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\.(?:parquet|arrow|safetensors|bin))")
 
@@ -164,27 +169,56 @@ def _all_shards(file: str) -> list[str]:
 _warn_once = cache(warn)
 
 
-def publish(folder: Path, name: str, kind: RepoType, public: bool, overwrite: bool) -> str:
-    """Makes the repository hold exactly this folder. Returns its address."""
-    from huggingface_hub import HfApi
+def publish(
+    folder: Path,
+    name: str,
+    kind: RepoType,
+    public: bool,
+    overwrite: bool,
+    only: Collection[str] | None = None,
+    unlisted: Sequence[str] = (),
+) -> str:
+    """Uploads the folder, or `only` these files, over an earlier export. Returns its address.
+
+    The repository's other files stay. `unlisted` are the patterns of an earlier release's export,
+    which has no list of its files. The first of them shows that a repository holds one.
+    """
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import HfHubHTTPError
 
     # OSError, and the error of its HTTP client, which is httpx or httpx2 by the library's version.
     failures: tuple[Any, ...] = (*HfHubHTTPError.__bases__, ValueError)
+    paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    new = {
+        file: path
+        for file, path in paths.items()
+        if path.is_file() and "/." not in f"/{file}" and (only is None or file in only)
+    }
+    record = {"files": list(new), "card": _CARD in new and _sha256(new[_CARD])}
     api = HfApi()
     try:
         address = api.create_repo(name, repo_type=kind, private=not public, exist_ok=True)
         found = api.repo_info(name, repo_type=kind)
         if not (found.private or public):
             raise UserError(f"{name} exists and is public. Add --public, or choose another name.")
-        if set(api.list_repo_files(name, repo_type=kind)) - _MADE_BY_THE_HUB and not overwrite:
-            raise UserError(f"{name} already holds files. Replace them with --overwrite.")
-        api.upload_folder(
-            repo_id=name,
+        present = set(api.list_repo_files(name, repo_type=kind)) - _MADE_BY_THE_HUB
+        if present and not overwrite:
+            raise UserError(f"{name} already holds files. Replace an export with --overwrite.")
+        fetch = partial(api.hf_hub_download, name, repo_type=kind, revision=found.sha)
+        ours = _exported(present, unlisted, lambda file: Path(str(fetch(file))), record["card"])
+        if theirs := sorted(present.intersection(new) - ours):
+            raise UserError(
+                f"{name} holds {theirs[0]}, which visplan did not write, or which has been edited "
+                "since. Rename or delete it there, or choose another name."
+            )
+        contents: dict[str, Path | bytes] = {**new, UPLOADED: json_text(record).encode()}
+        api.create_commit(
+            name,
+            [
+                *map(CommitOperationDelete, sorted(ours.difference(new))),
+                *(CommitOperationAdd(file, content) for file, content in contents.items()),
+            ],
             repo_type=kind,
-            folder_path=folder,
-            ignore_patterns=[".*", "*/.*"],
-            delete_patterns=["*"],
             commit_message="Export from visplan",
         )
         if public and found.private:
@@ -195,3 +229,21 @@ def publish(folder: Path, name: str, kind: RepoType, public: bool, overwrite: bo
             "and a token that may write there: set HF_TOKEN, or run `hf auth login`."
         ) from error
     return str(address)
+
+
+def _exported(
+    present: set[str], unlisted: Sequence[str], fetch: Callable[[str], Path], new_card: object
+) -> set[str]:
+    """The repository's files that visplan wrote. Only the card is checked for edits."""
+    if UPLOADED in present:
+        record = read_json(fetch(UPLOADED))
+        ours = present.intersection(record.get("files", ()))
+        is_edited = _CARD in ours and _sha256(fetch(_CARD)) not in (record.get("card"), new_card)
+        return ours - {_CARD} if is_edited else ours
+    if not (unlisted and any(fnmatchcase(file, unlisted[0]) for file in present)):
+        return set()
+    return {file for file in present if any(fnmatchcase(file, p) for p in (_CARD, *unlisted))}
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

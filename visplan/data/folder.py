@@ -111,6 +111,11 @@ def _parquet_pattern(split: str) -> str:
     return f"{split}/{split}-{'[0-9a-f]' * 8}-{'[0-9]' * 5}.parquet"
 
 
+def dataset_files() -> list[str]:
+    """The patterns of what `write_split` writes beside the card."""
+    return [_parquet_pattern("*"), *(f"{split}/{DESCRIPTION}" for split in SPLITS)]
+
+
 def _stored_splits(out: Path) -> card.Splits:
     """Each whole split's description, with its `files`."""
     found = {}

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -151,3 +152,10 @@ def model_files(root: Path, prefix: str) -> Iterator[str]:
     yield from (f"{prefix}{part}{name}" for part in ["", *parts] for name in _MODEL_FILES)
     if ModelMetadata.read(root / prefix).base and (root / prefix / "base").is_dir():
         yield from model_files(root, f"{prefix}base/")
+
+
+def exported_files() -> list[str]:
+    """As `model_files`, for an export whose folders cannot be looked into, as on the Hub."""
+    parts = "transformer vae scheduler processor text_encoder text_encoder_2 tokenizer tokenizer_2"
+    folders = ["", *(f"{part}/" for part in parts.split())]
+    return list(map("".join, product(("", "base/", "base/base/"), folders, _MODEL_FILES)))
