@@ -1,4 +1,4 @@
-"""Writes docs/gallery.md and its pictures: one example of every question.
+"""Writes docs/gallery.md and its pictures: examples of the questions and the styles.
 
 python scripts/gallery.py [FOLDER]
 """
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from visplan.common.files import write_text
 from visplan.data.generated import GeneratedSet
@@ -34,11 +34,27 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
         for question in ("verify", "locate", "diagnose", "plan")
     },
 }
+_SHAPED = ("snaking", "straight", "tiny", "background")
+STYLES: dict[tuple[str, str], list[dict[str, Any]]] = {
+    ("maze", "printed"): [
+        {"size": 8},
+        {"size": "6x10", "marks": "arrows"},
+        {"size": 6, "shape": "hexagon,circle"},
+    ],
+    ("maze", "blocks"): [
+        {"size": 7, "marks": marks, "seed": seed}
+        for seed, marks in enumerate(["cells", "gaps", "discs", "arrows"])
+    ],
+    ("maze", "mixed"): [{"size": 6, "shape": "square,hexagon,triangle,circle", "seed": 1}],
+    **{
+        ("queens", style): [{"size": 8, "regions": kind, "seed": seed} for kind in _SHAPED]
+        for seed, style in enumerate(["game", "tiles", "mixed"])
+    },
+}
 
 
-def examples_of(task: str, question: str) -> list[Example]:
-    common = {"task": task, "question": question, "size": 5, "count": 1}
-    parts = SHOWN.get((task, question), [{}])
+def examples_of(parts: list[dict[str, Any]], **shared: str) -> list[Example]:
+    common: dict[str, Any] = {"size": 5, "count": 1, **shared}
     return [
         example
         for part in parts
@@ -52,13 +68,14 @@ def sheet_of(rows: list[list[Image.Image | None]]) -> Image.Image:
     for row, pictures in enumerate(rows):
         for column, picture in enumerate(pictures):
             assert picture is not None
-            small = picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+            small = ImageOps.pad(picture, (SIDE, SIDE), Image.Resampling.LANCZOS, "white")
             sheet.paste(small, (column * pitch, row * pitch))
     return sheet
 
 
 def section(task: str, question: str, folder: Path) -> str:
-    examples, file = examples_of(task, question), f"pictures/{task}-{question}.webp"
+    examples = examples_of(SHOWN.get((task, question), [{}]), task=task, question=question)
+    file = f"pictures/{task}-{question}.webp"
     first, is_drawn = examples[0], TASKS[task].form(question) == "drawn"
     rows: list[list[Image.Image | None]] = [
         [example.image for example in examples],
@@ -72,6 +89,19 @@ def section(task: str, question: str, folder: Path) -> str:
     )
 
 
+def style_section(task: str, style: str, folder: Path) -> str:
+    examples = examples_of(STYLES[task, style], task=task, style=style)
+    file = f"pictures/{task}-{style}.webp"
+    rows: list[list[Image.Image | None]] = [[example.image for example in examples]]
+    if task == "maze":
+        rows.append([example.target_image for example in examples])
+        text = f"> {examples[0].prompt}"
+    else:
+        text = f"From left to right, `--regions` is {', '.join(f'`{kind}`' for kind in _SHAPED)}."
+    sheet_of(rows).save(folder / file, quality=80)
+    return f"## {task} with `--style {style}`\n\n![{task}, {style}]({file})\n\n{text}\n"
+
+
 def main(folder: Path) -> None:
     (folder / "pictures").mkdir(parents=True, exist_ok=True)
     opening = (
@@ -83,6 +113,7 @@ def main(folder: Path) -> None:
         for name, task in TASKS.items()
         for question in task.settings.questions
     ]
+    sections += [style_section(task, style, folder) for task, style in STYLES]
     write_text(folder / "gallery.md", "\n".join([opening, *sections]))
 
 

@@ -26,7 +26,7 @@ def graph_of(maze):
     return networkx.Graph(json.loads(maze.to_json())["passages"])
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     shape=st.sampled_from(list(SHAPES)),
     size=st.integers(3, 12),

@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from matplotlib.colors import rgb_to_hsv
 
-from tests.disturbed import cast, moved
+from tests.disturbed import cast, dashed, flooded, moved
 from tests.drawings import BLUES, WEAR
 from tests.helpers import generated
 from tests.puzzles.maze.sketches import RIGHT, WRONG, LookSketch
@@ -97,6 +97,14 @@ def test_a_moved_or_tinted_answer_is_found(values):
     assert verify(example, moved(example.target_image, (0.02, -0.02), (0.9, 0.9), 1)).solved
     assert verify(example, cast(example.target_image, (1, 0.92, 0.8))).solved
     assert not verify(example, other.target_image).solved
+    assert verify(example, dashed(LookSketch(example), 0.3, 0.2).picture).solved
+
+
+@pytest.mark.parametrize("colour", [(200, 220, 255), (120, 170, 240)])
+@pytest.mark.parametrize("style", ["printed", "blocks"])
+def test_blue_over_all_corridors_is_a_hedge(style, colour):
+    for example in generated(style=style, size=6, count=3, cell_px=24, paper="white"):
+        assert not verify(example, flooded(LookSketch(example), colour).picture).solved
 
 
 @settings(max_examples=50)

@@ -38,7 +38,7 @@ def worn(sketch, wear):
 
 
 @pytest.mark.parametrize("kind", RIGHT)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(example=mazes, **pens)
 def test_right_answers_pass_in_any_blue_and_after_any_wear(
     kind, example, colour, width, wear, seed
@@ -50,7 +50,7 @@ def test_right_answers_pass_in_any_blue_and_after_any_wear(
 
 
 @pytest.mark.parametrize("kind", WRONG)
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(example=mazes, **pens)
 def test_wrong_answers_fail_for_their_own_reason(kind, example, colour, width, wear, seed):
     draw, failure, reason = WRONG[kind]

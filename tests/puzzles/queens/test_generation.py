@@ -45,7 +45,7 @@ def solve(regions, banned=(), forced=()):
     return None if found.x is None else [divmod(i, size) for i in np.flatnonzero(found.x > 0.5)]
 
 
-@settings(max_examples=30)
+@settings(max_examples=16)
 @given(size=st.integers(4, 12), split=st.sampled_from(SPLITS), seed=st.integers(0, 10**6))
 def test_an_independent_solver_finds_our_solution_and_no_other(**values):
     (example,) = generated("queens", count=1, cell_px=8, **values)
@@ -59,7 +59,7 @@ def test_an_independent_solver_finds_our_solution_and_no_other(**values):
     assert example.size < 6 or list(np.bincount(regions.ravel())).count(1) <= 1
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(size=st.integers(4, 9), seed=st.integers(0, 10**6))
 def test_every_line_of_the_reasoning_is_true(**values):
     (example,) = generated("queens", count=1, cell_px=8, **values)

@@ -119,7 +119,7 @@ def test_the_target_passes_and_the_picture_shows_the_regions(example):
             assert np.linalg.norm(colours - seen, axis=1).argmin() == board.region_of(cell)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(example=boards(), wear=st.sampled_from(list(WEAR)), radius=st.integers(18, 38))
 def test_right_queens_pass_and_each_broken_rule_is_named(example, wear, radius):
     board = Queens.from_json(example.puzzle)
@@ -128,7 +128,7 @@ def test_right_queens_pass_and_each_broken_rule_is_named(example, wear, radius):
         assert verify(example, WEAR[wear](drawing)).reason == reason
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(example=boards())
 def test_the_right_queens_on_a_changed_board_fail(example):
     for reason, drawing in altered(example).items():

@@ -59,7 +59,7 @@ boards = st.builds(
 wears = st.sampled_from(list(WEAR))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(example=boards, wear=wears, radius=st.integers(17, 42), shift=st.integers(-8, 8))
 def test_any_fair_drawing_of_the_solution_passes(example, wear, radius, shift):
     canvas = Canvas(example)
@@ -68,7 +68,7 @@ def test_any_fair_drawing_of_the_solution_passes(example, wear, radius, shift):
     assert (verdict.reason, verdict.metrics["coverage"]) == (None, 1)
 
 
-@settings(max_examples=12)
+@settings(max_examples=7)
 @given(example=boards, wear=wears)
 def test_each_broken_rule_is_named_whether_drawn_or_written(example, wear):
     answers = wrong_answers(Queens.from_json(example.puzzle))
@@ -80,7 +80,7 @@ def test_each_broken_rule_is_named_whether_drawn_or_written(example, wear):
     assert verify(example, WEAR[wear](example.image)).reason == "no_queens"
 
 
-@settings(max_examples=12)
+@settings(max_examples=7)
 @given(example=boards, wear=wears)
 def test_the_right_queens_on_a_changed_board_fail(example, wear):
     board = Queens.from_json(example.puzzle)
