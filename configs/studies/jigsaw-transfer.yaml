@@ -27,15 +27,18 @@ plots:
   before-and-after: {x: test_task, by: tuned_on}
 
 presets:
-  # This downloads the published SmolVLM-256M.
+  # This downloads the published SmolVLM-256M. A few minutes teach it how to answer, and little
+  # about the pictures. The question is one whose answer takes only a few tokens.
   cpu:
     out: runs/studies/jigsaw-transfer-cpu
     base: vlms/smolvlm
     set:
       data:
-        train: {task: jigsaw, question: position, size: 2, cell_px: 128}
+        train: {task: jigsaw, question: rotation, size: 2, cell_px: 128}
         test:
-          - {task: jigsaw, question: position, size: [2, 3], cell_px: 128, count: 20}
-          - {task: keydoor, question: locate, count: 20}
-      train.steps: 100
-      sampler.max_tokens: 32
+          - {task: jigsaw, question: rotation, size: [2, 3], cell_px: 128, count: 32}
+          - {task: keydoor, question: locate, count: 24}
+      train.steps: 20
+      train.batch_size: 4
+      train.warmup_steps: 2
+      sampler.max_tokens: 24
