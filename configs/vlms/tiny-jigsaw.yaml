@@ -32,9 +32,10 @@ objective:
 sampler: {resolution: 32, temperature: 0, max_tokens: 12}
 
 data:
-  train: {task: jigsaw, question: order, source: geometric, size: 2, cell_px: 64, shuffles: 10}
-  validation: {task: jigsaw, question: order, source: geometric, size: 2, cell_px: 64, count: 200}
-  test: {task: jigsaw, question: order, source: geometric, size: 2, cell_px: 64, count: 500}
+  validation: &jigsaws {task: jigsaw, question: order, source: geometric, size: 2, cell_px: 64, count: 200}
+  test: {<<: *jigsaws, count: 500}
+  # Cutting a crop takes far longer than training on it, so each gives 16 puzzles.
+  train: {<<: *jigsaws, count: null, augmentations: 16}
 
 train:
   steps: 2000

@@ -70,23 +70,23 @@ def test_letters_follow_the_shuffled_place_and_every_order_occurs():
     assert (len(orders), min(orders.values()) > 6) == (6, True)
 
 
-@pytest.mark.parametrize("variant", ["standard", "blank"])
-def test_training_crops_are_shuffled_again_and_held_out_ones_never(variant, monkeypatch):
+def test_training_crops_are_augmented_and_held_out_ones_never(monkeypatch):
     monkeypatch.setattr("visplan.puzzles.jigsaw.task._CROPS_IN_TURN", 2)
-    values = {"size": 2, "source": "geometric", "cell_px": 32, "variant": variant}
-    plain, reusing = JigsawSettings(**values), JigsawSettings(**values, shuffles=3)
+    values = {"size": 2, "source": "geometric", "cell_px": 32}
+    plain, augmenting = JigsawSettings(**values), JigsawSettings(**values, augmentations=48)
     (kind,) = plain.combinations()
-    puzzles = [reusing.puzzle(kind, "train", index) for index in range(8)]
-    crops = [puzzle.crop for puzzle in puzzles]
-    assert [crops.index(crop) for crop in crops] == [0, 1, 0, 1, 0, 1, 6, 7]
-    assert len({puzzle.homes for puzzle in puzzles[:6:2]}) > 1
-    assert {split_by_hash(crop.picture) for crop in crops} == {"train"}
-    for puzzle in puzzles[:4]:
-        example = reusing.example(puzzle.to_json())
-        assert example == plain.example(puzzle.to_json())
-        example.target_image.paste("red", (0, 0, 9, 9))  # which must not reach the cache
+    puzzles = [augmenting.puzzle(kind, "train", index) for index in range(98)]
+    names = [puzzle.crop.picture for puzzle in puzzles]
+    assert [names.index(name) for name in names] == [0, 1] * 48 + [96, 97]
+    assert set(map(split_by_hash, names)) == {"train"}
+    examples = [augmenting.example(puzzle.to_json()) for puzzle in puzzles[:96:2]]
+    assert len({example.target_image.tobytes() for example in examples}) == 48
+    assert len({int(np.asarray(example.target_image).sum()) for example in examples}) == 1
+    assert len({example.target_text for example in examples}) > 12
+    assert examples[11] == plain.example(examples[11].puzzle)
     for split in ("validation", "test"):
-        assert reusing.puzzle(kind, split, 2) == plain.puzzle(kind, split, 2)
+        assert augmenting.puzzle(kind, split, 2) == plain.puzzle(kind, split, 2)
+    assert "augmentation" not in plain.puzzle(kind, "train", 0).to_json()
 
 
 @pytest.mark.parametrize("question", ["rotation", "mirror"])
@@ -190,6 +190,9 @@ def test_variants_change_the_tiles_as_the_prompt_says():
         ({"size": 6}, "sizes run from 1 to 5"),
         ({"size": "2x1", "variant": "blank"}, "two rows and columns"),
         ({"size": 2, "question": "mirror", "variant": "noise"}, "no variants"),
+        ({"size": "2x3", "augmentations": 8}, "need a square grid"),
+        ({"size": 2, "question": "mirror", "augmentations": 8}, "need a square grid"),
+        ({"size": 2, "variant": "blank", "augmentations": 8}, "need a square grid"),
         ({"size": 2, "source": "geometrc"}, "There is no source 'geometrc'"),
     ],
 )

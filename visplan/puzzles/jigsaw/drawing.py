@@ -1,6 +1,7 @@
 """A jigsaw's pictures: whole, shuffled, and lettered."""
 
 from collections.abc import Mapping
+from itertools import permutations
 
 from PIL import Image, ImageDraw, ImageOps
 
@@ -11,6 +12,8 @@ from visplan.puzzles.lettering import write_centred
 BLANK = 128
 
 _SMALLEST_BADGE_PX = 11
+_SYMMETRIES = (None, *Image.Transpose)
+_CHANNEL_ORDERS = tuple(permutations("RGB"))
 
 
 def pixel_box(crop: Crop, picture: Image.Image) -> FloatBox:
@@ -23,14 +26,27 @@ def cropped(picture: Image.Image, crop: Crop, width: float, height: float) -> Im
     return picture.resize(size, Image.Resampling.BICUBIC, pixel_box(crop, picture), reducing_gap=3)
 
 
-def draw_whole(puzzle: Jigsaw, picture: Image.Image) -> Image.Image:
+def _augmented(part: Image.Image, number: int) -> Image.Image:
+    """Number 0 changes nothing. Neighbouring numbers differ in both symmetry and colours."""
+    if not number:
+        return part
+    laps, symmetry = divmod(number, len(_SYMMETRIES))
+    order = _CHANNEL_ORDERS[(laps + symmetry) % len(_CHANNEL_ORDERS)]
+    swapped = Image.merge("RGB", [part.getchannel(name) for name in order])
+    return swapped if (method := _SYMMETRIES[symmetry]) is None else swapped.transpose(method)
+
+
+def on_canvas(puzzle: Jigsaw, part: Image.Image) -> Image.Image:
     frame = puzzle.frame
     canvas = Image.new("RGB", (frame.width, frame.height), "white")
-    part = cropped(
-        picture, puzzle.crop, puzzle.columns * frame.cell_px, puzzle.rows * frame.cell_px
-    )
-    canvas.paste(part, frame.box((0, 0))[:2])
+    canvas.paste(_augmented(part, puzzle.crop.augmentation), frame.box((0, 0))[:2])
     return canvas
+
+
+def draw_whole(puzzle: Jigsaw, picture: Image.Image) -> Image.Image:
+    cell_px = puzzle.frame.cell_px
+    part = cropped(picture, puzzle.crop, puzzle.columns * cell_px, puzzle.rows * cell_px)
+    return on_canvas(puzzle, part)
 
 
 def draw_shuffled(puzzle: Jigsaw, whole: Image.Image, stranger: Image.Image | None) -> Image.Image:

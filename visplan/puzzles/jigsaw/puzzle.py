@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from visplan.common.seeds import digest
 from visplan.common.settings import Settings
@@ -12,12 +12,15 @@ from visplan.puzzles.frame import Cell, FloatBox
 
 ARRANGING = ("position", "order", "restore")  # the questions that ask where every tile belongs
 NUMBERED = "diffthinker"  # the source whose tiles come with numbers on them
+AUGMENTATIONS = 48  # a square's eight symmetries, times the six orders of the colour channels
 
 
 class Crop(Settings):
     source: str  # the kind of picture
     picture: str  # a hash of a file's bytes, or a drawn picture's seed
     box: FloatBox  # as shares of the picture's width and height
+    # Left out when it is 0, so that the keys and ids of plain puzzles do not depend on it.
+    augmentation: int = Field(0, ge=0, lt=AUGMENTATIONS, exclude_if=lambda number: not number)
 
 
 class Jigsaw(BoardPuzzle):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from PIL import Image
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, field_validator
 
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
@@ -21,11 +21,12 @@ from visplan.puzzles.jigsaw.drawing import (
     cropped,
     draw_shuffled,
     draw_whole,
+    on_canvas,
     rearranged,
     with_letters,
 )
 from visplan.puzzles.jigsaw.library import DRAWN, collection_in, open_picture
-from visplan.puzzles.jigsaw.puzzle import ARRANGING, Crop, Jigsaw, letter
+from visplan.puzzles.jigsaw.puzzle import ARRANGING, AUGMENTATIONS, Crop, Jigsaw, letter
 from visplan.puzzles.jigsaw.reading import judge_drawing
 from visplan.puzzles.jigsaw.rules import TILE_METRICS, judge
 from visplan.puzzles.jigsaw.wording import (
@@ -40,8 +41,9 @@ from visplan.puzzles.task import DrawnTask
 
 # Other faults, such as a repeated tile or place, earn nothing. A turned tile is only half placed.
 _CREDIT_BY_REASON = {"misplaced": 1.0, "tiles_missing": 1.0, "tile_turned": 0.5}
+_ORIENTING = ("rotation", "mirror")
 
-# With `shuffles`, this many crops take turns, because a batch of a few crops teaches little.
+# With `augmentations`, this many crops take turns, because a batch of a few crops teaches little.
 _CROPS_IN_TURN = 1024
 _LARGEST_CACHED_PX = 256  # which keeps the cache of uncut pictures within 256 MiB
 
@@ -63,10 +65,12 @@ class JigsawSettings(PuzzleSettings):
         "Hub image dataset. May be repeated.",
     )
     variant: Several[str] = Field(("standard",), description="What is done to the tiles.")
-    shuffles: PositiveInt = Field(
+    augmentations: int = Field(
         1,
-        description="How many training puzzles are made from each crop. Shuffling a crop again "
-        "is much faster than cutting a new one.",
+        ge=1,
+        le=AUGMENTATIONS,
+        description="How many training puzzles are made from each crop, by turning it, mirroring "
+        "it and swapping its colour channels. That is much faster than cutting a new one.",
     )
 
     @field_validator("source", mode="before")
@@ -78,10 +82,16 @@ class JigsawSettings(PuzzleSettings):
     def check(self, combination: Combination) -> None:
         if combination.size == 1:
             raise ValueError("a jigsaw needs two tiles or more. Write a size such as 2x1 or 3.")
-        if combination.question in ("rotation", "mirror") and self.variant != ("standard",):
+        if combination.question in _ORIENTING and self.variant != ("standard",):
             raise ValueError(f"`{combination.question}` shuffles no tiles, so it has no variants.")
         if min(combination.rows, combination.columns) == 1 and {"blank", "noise"} & {*self.variant}:
             raise ValueError(f"{combination}: placing a missing tile takes two rows and columns.")
+        is_plain = self.variant == ("standard",) and combination.rows == combination.columns
+        if self.augmentations > 1 and (not is_plain or combination.question in _ORIENTING):
+            raise ValueError(
+                f"{combination}: augmentations need a square grid, the standard variant, and a "
+                "question that shuffles the tiles."
+            )
 
     def inputs(self) -> str | None:
         collection = collection_in(self.source)
@@ -92,15 +102,15 @@ class JigsawSettings(PuzzleSettings):
 
     def puzzle(self, combination: Combination, split: Split, index: int) -> Puzzle:
         # Held-out puzzles never share a crop, because their intervals assume independence.
-        if self.shuffles == 1 or split != "train":
+        if self.augmentations == 1 or split != "train":
             return super().puzzle(combination, split, index)
-        number = index // (_CROPS_IN_TURN * self.shuffles) * _CROPS_IN_TURN + index % _CROPS_IN_TURN
-        stream = self.task, split, self.seed, *combination[:3]
-        draws = ItemDraws(stream, index)
-        variant = Draws("variant", *stream, number).choice(self.variant)
-        cutter = Cutter(self.source, split, *combination[1:], variant)
-        crop, place = _numbered_crop(cutter, self.seed, number)
-        return _shuffled(cutter, crop, place, draws.choice(self._frames(combination)), draws)
+        turn, slot = divmod(index, _CROPS_IN_TURN)
+        block, use = divmod(turn, self.augmentations)
+        draws = ItemDraws((self.task, split, self.seed, *combination[:3]), index)
+        cutter = Cutter(self.source, split, *combination[1:], "standard")
+        crop = _numbered_crop(cutter, self.seed, block * _CROPS_IN_TURN + slot)
+        crop = crop.model_copy(update={"augmentation": use})
+        return _shuffled(cutter, crop, 0, draws.choice(self._frames(combination)), draws)
 
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
@@ -111,11 +121,14 @@ class JigsawSettings(PuzzleSettings):
     def render(self, puzzle_json: str) -> Example:
         puzzle = Jigsaw.from_json(puzzle_json)
         cell_px, side = puzzle.frame.cell_px, max(puzzle.frame.width, puzzle.frame.height)
-        draw = _cached_whole if self.shuffles > 1 and side <= _LARGEST_CACHED_PX else _whole
-        whole, stranger = draw(self.source, _unshuffled(puzzle)).copy(), None
-        if crop := puzzle.stranger:
-            other = open_picture(self.source, crop.source, crop.picture, 2 * side)
-            stranger = cropped(other, crop, cell_px, cell_px)
+        size = puzzle.columns * cell_px, puzzle.rows * cell_px
+        if self.augmentations > 1 and side <= _LARGEST_CACHED_PX:
+            plain = puzzle.crop.model_copy(update={"augmentation": 0})
+            whole = on_canvas(puzzle, _cached_part(self.source, plain, size, side))
+        else:
+            picture = open_picture(self.source, puzzle.source, puzzle.crop.picture, 2 * side)
+            whole = draw_whole(puzzle, picture)
+        stranger = puzzle.stranger and _part(self.source, puzzle.stranger, (cell_px, cell_px), side)
         return example_of(
             self.task,
             puzzle,
@@ -128,23 +141,18 @@ class JigsawSettings(PuzzleSettings):
 
 
 @lru_cache(maxsize=8 * _CROPS_IN_TURN)
-def _numbered_crop(cutter: Cutter, seed: int, number: int) -> tuple[Crop, int]:
-    return cutter.find(Draws("crop", seed, cutter.rows, cutter.columns, number))
+def _numbered_crop(cutter: Cutter, seed: int, number: int) -> Crop:
+    return cutter.find(Draws("crop", seed, cutter.rows, number))[0]
 
 
-def _unshuffled(puzzle: Jigsaw) -> Jigsaw:
-    """What all the puzzles of one crop have in common."""
-    kept = {name: getattr(puzzle, name) for name in ("rows", "columns", "source", "frame", "crop")}
-    count = puzzle.count
-    return Jigsaw(**kept, question="restore", homes=tuple(range(count)), turns=(0,) * count)
+def _part(
+    sources: tuple[str, ...], crop: Crop, size: tuple[float, float], side: int
+) -> Image.Image:
+    """The crop at this size, for a puzzle's picture whose longer side is `side`."""
+    return cropped(open_picture(sources, crop.source, crop.picture, 2 * side), crop, *size)
 
 
-def _whole(sources: tuple[str, ...], puzzle: Jigsaw) -> Image.Image:
-    enough_px = 2 * max(puzzle.frame.width, puzzle.frame.height)
-    return draw_whole(puzzle, open_picture(sources, puzzle.source, puzzle.crop.picture, enough_px))
-
-
-_cached_whole = lru_cache(maxsize=_CROPS_IN_TURN)(_whole)
+_cached_part = lru_cache(maxsize=_CROPS_IN_TURN)(_part)
 
 
 def _shuffled(cutter: Cutter, crop: Crop, place: int, frame: Frame, draws: ItemDraws) -> Jigsaw:
