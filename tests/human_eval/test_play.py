@@ -240,6 +240,8 @@ def twice(page, button, appears, is_touch=False):
 
 
 def test_giving_up_with_a_wide_pen_and_double_clicks_are_one_action_each(page, tmp_path):
+    sent = []
+    page.on("request", lambda request: request.url.endswith("/answer") and sent.append(request))
     with serving_here(PlaySession(MAZES, tmp_path, None)) as address:
         page.goto(address)
         page.fill("[name=participant]", "p1")
@@ -250,6 +252,7 @@ def test_giving_up_with_a_wide_pen_and_double_clicks_are_one_action_each(page, t
         page.wait_for_selector("text=Saved.")
     records = lines_in(tmp_path / "records.jsonl")
     assert [(record["solved"], record["views"]) for record in records] == [(False, 1)] * 2
+    assert [len(request.post_data_json["points"]) for request in sent] == [0, 1]
     assert "no_path" in {record["reason"] for record in records}
 
 
