@@ -1,5 +1,6 @@
 """`summary.json` as a function of records."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -28,6 +29,7 @@ def summarise(records: Sequence[Record], k: int, equal_cells: bool = False) -> S
     puzzles, weights = weighted_puzzles(records, CELL if equal_cells else ())
     # A puzzle keeps this weight in every breakdown, so that the parts add up to the whole.
     weight_of = {each[0]["id"]: weight for each, weight in zip(puzzles, weights, strict=True)}
+    del puzzles, weights
     questions = grouped(records, _QUESTION)
     repeated = {puzzle for group in questions.values() for puzzle in _repeated(group)}
     summary = _scores(records, k, weight_of, repeated)
@@ -70,10 +72,17 @@ def weighted_puzzles(
     records: Sequence[Record], equal: Sequence[str]
 ) -> tuple[list[list[Record]], list[float]]:
     """Each puzzle's attempts, and weights by which groups that differ in `equal` count equally."""
-    puzzles = list(grouped(records, ["id"]).values())
+    puzzles = _by_puzzle(records)
     groups = [tuple(attempts[0][field] for field in equal) for attempts in puzzles]
-    group_sizes = Counter(groups)
-    return puzzles, [1 / group_sizes[group] for group in groups]
+    weights = {group: 1 / size for group, size in Counter(groups).items()}
+    return puzzles, [weights[group] for group in groups]
+
+
+def _by_puzzle(records: Iterable[Record]) -> list[list[Record]]:
+    puzzles = defaultdict(list)
+    for record in records:
+        puzzles[record["id"]].append(record)
+    return list(puzzles.values())
 
 
 def _repeated(records: Sequence[Record]) -> list[str]:
@@ -112,12 +121,13 @@ def _strategies(records: Sequence[Record], k: int, weight_of: Mapping[str, float
 def _scores(
     records: Sequence[Record], k: int, weight_of: Mapping[str, float], repeated: set[str]
 ) -> Scores:
-    puzzles = list(grouped(records, ["id"]).values())
+    puzzles = _by_puzzle(records)
     weights = [weight_of[attempts[0]["id"]] for attempts in puzzles]
     at_worst = [(len(each), sum(r["solved"] for r in each)) for each in puzzles]
-    at_best = [(len(each), sum(r["failure"] in (None, "error") for r in each)) for each in puzzles]
     guesses = [(each[0]["chance"], each[0]["id"] in repeated) for each in puzzles]
     ran = [record for record in records if record["failure"] != "error"]
+    unsure = puzzles if len(ran) < len(records) else []
+    at_best = [(len(each), sum(r["failure"] in (None, "error") for r in each)) for each in unsure]
     scores: Scores = {}
     intervals, bounds, chance = {}, {}, {}
     for tries in range(1, k + 1):
@@ -155,14 +165,16 @@ def _scores(
 
 def _metric_means(puzzles: list[list[Record]], weights: list[float]) -> dict[str, float]:
     """Over each puzzle's attempts, then over the puzzles that have the metric."""
-    found: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    # Arrays, because a pair of objects for each puzzle and metric would outweigh the records.
+    found: dict[str, tuple[array[float], array[float]]] = defaultdict(
+        lambda: (array("d"), array("d"))
+    )
     for attempts, weight in zip(puzzles, weights, strict=True):
         for name in task_named(attempts[0]["task"]).metrics:
             if values := [record[name] for record in attempts if record.get(name) is not None]:
-                found[name].append((fmean(values), weight))
-    return {
-        name: round(weighted_mean(*zip(*pairs, strict=True)), 6) for name, pairs in found.items()
-    }
+                found[name][0].append(fmean(values))
+                found[name][1].append(weight)
+    return {name: round(weighted_mean(*columns), 6) for name, columns in found.items()}
 
 
 def above_chance(summary: Scores) -> list[Scores]:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,13 @@ def _brief(name: str, value: Any) -> Any:
         return list(map(_outcome, value))
     if name == "strategies":
         return {strategy: _outcome(each) for strategy, each in value.items()}
-    return sys.intern(value) if isinstance(value, str) else value
+    return _shared(value) if isinstance(value, str | float) else value
+
+
+@lru_cache(2**14)
+def _shared(value: str | float) -> str | float:
+    """One object for a value that recurs, as most words and metrics do."""
+    return value
 
 
 def _outcome(further: Record) -> Record:

@@ -1,5 +1,6 @@
 """A result's `report.html` and a comparison's `index.html`: one page, with nothing to fetch."""
 
+import gc
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,9 +57,6 @@ def present(folder: Path, puzzles: PuzzleSet) -> Results:
 
 def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool) -> Path:
     """Writes the page, and its figures and tables as files. `load_named` gives the results."""
-    from visplan.reports import figures
-    from visplan.reports.report_figures import report_figures
-
     folders = sorted({str(results.folder.resolve()) for results in by_name.values()})
     folder = OutputFolder(out)
     with files.claimed(out):
@@ -68,15 +66,13 @@ def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool
         if not overwrite and files.config_value(out / _MARKER, "results") not in (None, folders):
             raise UserError(f"{out} holds a report of other results. Replace it with --overwrite.")
         sets = by_test_set(by_name)
-        made, drawn = tables.report_tables(sets), {}
+        made = tables.report_tables(sets)
         with folder.replacing(stale=["tables", "figures"], last=PAGE) as staging:
             for subfolder in ("tables", "figures"):
                 (staging / subfolder).mkdir()
             for name, table in (made | tables.detail_tables(by_name)).items():
                 table.save(staging / "tables" / name)
-            for name, figure in report_figures(sets).items():
-                figures.save(figure, staging / "figures" / name)
-                drawn[name] = data_uri((staging / f"figures/{name}.png").read_bytes(), "png")
+            drawn = _saved_figures(sets, staging / "figures")
             files.write_text(staging / PAGE, _page(sets, made, drawn, most_pictures))
         files.write_json(out / _MARKER, {"format": FORMAT, "results": folders})
     shown = (made[name].markdown() for name in ("leaderboard", "seeds") if name in made)
@@ -84,6 +80,18 @@ def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool
     for warning in text.comparison_warnings(sets):
         warn(warning)
     return out / PAGE
+
+
+def _saved_figures(sets: TestSets, folder: Path) -> dict[str, str]:
+    """Returns them as the page inlines them."""
+    from visplan.reports import figures
+    from visplan.reports.report_figures import report_figures
+
+    made = report_figures(sets)
+    for name in (names := list(made)):
+        figures.save(made.pop(name), folder / name)
+        gc.collect()  # a figure's pixels are held by a cycle
+    return {name: data_uri((folder / f"{name}.png").read_bytes(), "png") for name in names}
 
 
 def _page(

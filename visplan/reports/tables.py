@@ -242,6 +242,8 @@ def differences(by_name: ByName) -> Iterator[Row]:
 
     Holm's correction covers all pairs even then, because the best was picked by looking at all.
     """
+    if len(by_name) < 2:
+        return
     rates = {
         name: {identity(p.attempts[0]): p.solved / len(p.attempts) for p in weighted(results)}
         for name, results in by_name.items()
