@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import socket
 import tomllib
 from pathlib import Path
 from typing import get_args
@@ -18,7 +19,7 @@ from visplan.common.yaml_text import card_header, parse_yaml
 from visplan.models.families import FAMILIES, family_named
 
 ABSURD = ["1e308", "-1e308", "nan", "inf", "1e999", "9" * 40, "9" * 5000]
-HOSTED = "eval --model openai:any --base-url http://127.0.0.1:9 --data mazes --out out"
+HOSTED = "eval --model openai:any --base-url http://127.0.0.1:{port} --data mazes --out out"
 COMMANDS = {
     "generate": "generate maze --size 4 --count 1 --out out",
     "eval": "eval --model oracle --data mazes --out out",
@@ -33,7 +34,15 @@ def is_numeric(kind):
     return kind in (int, float) or any(map(is_numeric, get_args(kind)))
 
 
-def test_every_numeric_flag(visplan):
+@pytest.fixture
+def port():
+    """Ours, and closed, in case a flag should ever get through."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_every_numeric_flag(visplan, port):
     visplan(*"generate maze --size 4 --count 1 --split test --workers 1 --out mazes".split())
     Image.new("RGB", (8, 8)).save("maze.png")
     flags = [
@@ -47,7 +56,7 @@ def test_every_numeric_flag(visplan):
     assert len(flags) > 20
     for command, flag in flags:
         is_hosted = flag in ("--concurrency", "--timeout", "--retries", "--max-cost")
-        words = (HOSTED if is_hosted else COMMANDS[command]).split()
+        words = (HOSTED.format(port=port) if is_hosted else COMMANDS[command]).split()
         if flag in words:
             del words[words.index(flag) : words.index(flag) + 2]
         for value in ABSURD:

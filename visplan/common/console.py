@@ -6,11 +6,14 @@ All messages go through the `visplan` logger, so this leaves only the warnings, 
 """
 
 import logging
+import re
 import sys
 import warnings
 
 from rich import progress
 from rich.console import Console
+
+_CPU_KERNEL = re.compile("gemm_4bit_forward|quantization-bitsandbytes")
 
 logger = logging.getLogger("visplan")
 logger.setLevel(logger.level or logging.INFO)
@@ -46,11 +49,10 @@ def log_to_console() -> logging.Logger:
 
 
 def hide_library_noise() -> None:
-    """Drops two warnings of other libraries, which concern nothing that a user has asked for."""
+    """Drops warnings of other libraries, which concern nothing that a user has asked for."""
     # peft imports bitsandbytes wherever it is installed, and that looks for an optional CPU kernel.
-    logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(
-        lambda record: "gemm_4bit_forward" not in str(record.msg)
-    )
+    for name in "bitsandbytes.backends.cpu.ops", "kernels._internals.hf_hub":
+        logging.getLogger(name).addFilter(lambda record: not _CPU_KERNEL.search(str(record.msg)))
     # Under mixed precision a norm's weights stay in fp32, and torch takes its unfused kernel.
     warnings.filterwarnings("ignore", "Mismatch dtype between input and weight", UserWarning)
 

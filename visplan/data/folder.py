@@ -118,7 +118,7 @@ def dataset_files() -> list[str]:
 
 def _stored_splits(out: Path) -> card.Splits:
     """Each whole split's description, with its `files`."""
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for split in SPLITS:
         with suppress(UserError):
             if {"visplan", "settings", "rows"} <= set(
@@ -126,8 +126,8 @@ def _stored_splits(out: Path) -> card.Splits:
             ):
                 names = sorted(f"{split}/{path.name}" for path in out.glob(_parquet_pattern(split)))
                 found[split] = stored | {"files": names}
-    for split, stored in found.items():
-        check_format(stored.get("format"), FORMAT, str(out / split))
+    for name, stored in found.items():
+        check_format(stored.get("format"), FORMAT, str(out / name))
     return found
 
 
