@@ -20,11 +20,11 @@ _GRAIN_PX = 256  # the side of the patch of noise that is repeated
 
 
 class Wear(Settings):
-    shade: float = Field(0, ge=0, le=1)  # the share of light that the dimmest part lacks
-    grain: float = Field(0, ge=0)  # the noise's standard deviation, in grey levels
+    shade: float = Field(default=0, ge=0, le=1)  # the share of light that the dimmest part lacks
+    grain: float = Field(default=0, ge=0)  # the noise's standard deviation, in grey levels
     seed: int = 0  # of both
-    blur: float = Field(0, ge=0, le=1)  # a standard deviation, in cells
-    jpeg: int | None = Field(None, ge=1, le=100)  # the quality
+    blur: float = Field(default=0, ge=0, le=1)  # a standard deviation, in cells
+    jpeg: int | None = Field(default=None, ge=1, le=100)  # the quality
 
 
 def near(colour: Colour, reach: int, draws: Draws) -> Colour:

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from matplotlib.colors import rgb_to_hsv
 
 from tests.disturbed import cast, dashed, flooded, moved
-from tests.drawings import BLUES, WEAR
+from tests.drawings import WEAR
 from tests.helpers import generated
 from tests.puzzles.maze.sketches import RIGHT, WRONG, LookSketch
+from tests.puzzles.maze.test_verifier import pens
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
 from visplan.evaluation import blind
@@ -41,14 +42,6 @@ def mazes(kinds=KINDS, cell_px=(16, 24, 32), **fixed):
         cell_px=st.sampled_from(cell_px),
         seed=st.integers(0, 10**6),
     )
-
-
-pens = {
-    "colour": st.sampled_from(BLUES),
-    "width": st.sampled_from([0.1, 0.16, 0.24]),
-    "wear": st.sampled_from(list(WEAR)),
-    "seed": st.integers(0, 100),
-}
 
 
 def colour_at(picture, maze, point):

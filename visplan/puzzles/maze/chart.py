@@ -152,8 +152,8 @@ def _red_marks(maze: Maze, puzzle: Pixels, frame: Frame) -> tuple[Indices, Indic
 def _painted_marks(maze: Maze, look: Look, frame: Frame) -> tuple[Indices, Indices]:
     bare = wall_coverage(maze, look, frame, look.wall_width) == 0
     found = [np.flatnonzero((mark > 190) & bare) for mark in mark_coverage(maze, look, frame)]
-    start, end, *_ = *found, *np.empty((2, 0), np.intp)
-    return start, end
+    found += [np.empty(0, np.intp)] * 2  # for ends without a mark
+    return found[0], found[1]
 
 
 def _working_frame(frame: Frame, drawn_width: float) -> Frame:

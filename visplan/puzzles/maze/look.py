@@ -53,13 +53,13 @@ class Look(Settings):
     gaps: tuple[int, ...] = ()  # the open borders of the rim. A circle's centre has none
     colour_names: tuple[str, ...] = ()  # as the prompt gives them
     colours: tuple[Colour, ...] = ()
-    mark_scale: float = Field(1, gt=0, le=1)  # of the largest mark that fits
+    mark_scale: float = Field(default=1, gt=0, le=1)  # of the largest mark that fits
     wall_width: WallWidth
     rounded: bool = False  # the ends and corners of a square maze's walls
     ink: Colour = (0, 0, 0)
     paper: Colour = (255, 255, 255)
     surround: bool = False  # whether the outside has the walls' colour
-    grid_lines: float = Field(0, ge=0, le=1)  # how strong they are beside the walls
+    grid_lines: float = Field(default=0, ge=0, le=1)  # how strong they are beside the walls
     wear: Wear = Wear()
 
     @property

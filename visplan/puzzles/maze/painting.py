@@ -90,7 +90,7 @@ def _with_surround(walls: Pixels) -> Pixels:
         np.pad(walls == 0, 1, constant_values=True).view(np.uint8), connectivity=4
     )
     outside = cv2.dilate((areas == areas[0, 0]).view(np.uint8), np.ones((3, 3), np.uint8))
-    return np.where(outside[1:-1, 1:-1] > 0, np.uint8(255), walls)
+    return np.asarray(np.where(outside[1:-1, 1:-1] > 0, np.uint8(255), walls))
 
 
 def mark_coverage(maze: Maze, look: Look, frame: Frame) -> list[Pixels]:

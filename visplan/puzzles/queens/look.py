@@ -33,11 +33,11 @@ class Look(Settings):
     colours: tuple[Colour, ...]  # each region's
     line_width: float = Field(gt=0, le=0.2)  # between any two cells
     line_colour: Colour
-    line_strength: float = Field(1, gt=0, le=1)  # below 1, the cell's colour shows through
-    border_width: float = Field(0, ge=0, le=0.2)  # between two regions
-    frame_width: float = Field(0, ge=0, le=1)
-    corner_radius: float = Field(0, ge=0, le=0.5)  # of the board
-    tile_radius: float = Field(0, ge=0, le=0.3)
+    line_strength: float = Field(default=1, gt=0, le=1)  # below 1, the cell's colour shows through
+    border_width: float = Field(default=0, ge=0, le=0.2)  # between two regions
+    frame_width: float = Field(default=0, ge=0, le=1)
+    corner_radius: float = Field(default=0, ge=0, le=0.5)  # of the board
+    tile_radius: float = Field(default=0, ge=0, le=0.3)
     page: Colour = (255, 255, 255)
     wear: Wear = Wear()
 

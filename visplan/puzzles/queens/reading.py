@@ -171,7 +171,8 @@ def _cell_colours(board: Queens, given: Pixels) -> NDArray[np.float64]:
         return given[_SIDE // 2 :: _SIDE, _SIDE // 2 :: _SIDE].astype(float)
     middles = [_cells(given[..., n], _SIDE // 3).mean(axis=(2, 3)) for n in range(3)]
     colours, regions = np.stack(middles, axis=-1), np.reshape(board.regions, (board.size, -1))
-    return np.array([colours[regions == n].mean(axis=0) for n in range(board.size)])[regions]
+    means = np.array([colours[regions == n].mean(axis=0) for n in range(board.size)])
+    return np.asarray(means[regions], dtype=np.float64)
 
 
 def _repainted(board: Queens, given: Pixels, drawn: Pixels) -> Pixels:
