@@ -86,7 +86,7 @@ def add_legend(figure: Figure, handles: Mapping[str, Any], title: str = "") -> N
         ncols=math.ceil(sum(1 + name.count("\n") for name in names) / _LEGEND_LINES),
     )
     fonts.add_fallbacks(figure)
-    width, height = legend.get_window_extent().size / figure.dpi
+    width, height = (pixels / figure.dpi for pixels in legend.get_window_extent().size)
     figure.set_figwidth(figure.get_figwidth() - _BESIDE_PANELS + width + 0.2)
     figure.set_figheight(max(figure.get_figheight(), height + 0.2))
 

@@ -104,7 +104,7 @@ def warnings(results: Results, quotes: int = 3) -> Iterator[str]:
 def shared_warnings(by_name: ByName) -> Iterator[str]:
     """Those of several results. Each kind is given once, with the results that it is about."""
     if len(by_name) == 1:
-        yield from warnings(*by_name.values())
+        yield from warnings(next(iter(by_name.values())))
         return
 
     def listed(names: list[str]) -> str:
