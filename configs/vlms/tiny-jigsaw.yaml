@@ -38,7 +38,7 @@ data:
   train: {<<: *jigsaws, count: null, augmentations: 16}
 
 train:
-  steps: 2000
+  steps: 2800
   batch_size: 64
   optimizer: muon
   muon_lr: 0.015  # Muon's peak learning rate

@@ -128,7 +128,8 @@ class JigsawSettings(PuzzleSettings):
         else:
             picture = open_picture(self.source, puzzle.source, puzzle.crop.picture, 2 * side)
             whole = draw_whole(puzzle, picture)
-        stranger = puzzle.stranger and _part(self.source, puzzle.stranger, (cell_px, cell_px), side)
+        other = puzzle.stranger
+        stranger = _part(self.source, other, (cell_px, cell_px), side) if other else None
         return example_of(
             self.task,
             puzzle,
