@@ -27,8 +27,8 @@ plots:
   before-and-after: {x: test_task, by: tuned_on}
 
 presets:
-  # This downloads the published SmolVLM-256M. A few minutes teach it how to answer, and little
-  # about the pictures. The question is one whose answer takes only a few tokens.
+  # This downloads the published SmolVLM-256M. Its 20 steps teach it how to answer, but not how
+  # to solve the puzzles. The question is one whose answer takes only a few tokens.
   cpu:
     out: runs/studies/jigsaw-transfer-cpu
     base: vlms/smolvlm
