@@ -13,8 +13,8 @@ set:
 
 grid:
   method:  # a self-conditioned step takes 2.4 times the FLOPs
-    plain: {train.steps: 360}
-    self-conditioning: {train.steps: 150, objective.self_conditioning: true}
+    plain: {train.steps: 240}
+    self-conditioning: {train.steps: 100, objective.self_conditioning: true}
 seeds: [0, 1, 2]
 
 plots:

@@ -159,7 +159,7 @@ def winner(ballots: Sequence[Record]) -> Record:
 
 def majority(answers: Sequence[str | None]) -> int:
     """The place of the first to give the commonest answer. None abstains."""
-    counts = Counter(answer for answer in answers if answer is not None)
+    counts: Counter[str | None] = Counter(answer for answer in answers if answer is not None)
     return max(range(len(answers)), key=lambda place: counts[answers[place]])
 
 

@@ -65,7 +65,7 @@ def _installed() -> list[_Font]:
             if path not in known:
                 font_manager.fontManager.addfont(path)
             # Only TrueType fonts say how many points their outlines have.
-            is_truetype = bool((face.get_sfnt_table("maxp") or {}).get("maxPoints"))
+            is_truetype = bool(dict(face.get_sfnt_table("maxp") or {}).get("maxPoints"))
             is_plain = entry.style == "normal" and entry.weight == 400
             rank = not is_plain, not is_truetype, "Sans" not in entry.name, path
             if "lastresort" not in entry.name.lower().replace(" ", ""):  # a box for every letter

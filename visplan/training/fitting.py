@@ -5,6 +5,7 @@ A random VAE loses the picture, so nothing that is learnt on its latents could b
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from scipy.cluster.vq import kmeans2
@@ -102,7 +103,7 @@ def _optimizer(vae: torch.nn.Module) -> torch.optim.Optimizer:
     for name, weight in vae.named_parameters():
         is_outer = any(part in name for part in ("conv_in", "conv_out", "quant", "gamma"))
         (hidden if weight.ndim >= 2 and not is_outer else others).append(weight)
-    groups = [{"params": hidden, "lr": _MUON_LR, "muon": True}, {"params": others}]
+    groups: Any = [{"params": hidden, "lr": _MUON_LR, "muon": True}, {"params": others}]
     return MuonWithAdamW(groups, lr=_ADAMW_LR, betas=(0.9, 0.95), weight_decay=0)
 
 
