@@ -66,7 +66,7 @@ def test_the_model_cards_lines_give_our_latents(family, architecture, tmp_path, 
     for vae in (editor.pipeline.vae, pipeline.vae):
         vae.decoder.register_forward_pre_hook(lambda _, given: decoded.append(given[0]))
     for is_on in (False, True):
-        editor.configure_sampler({"guidance": 3, "self_conditioning": is_on})
+        editor.configure_sampler({"guidance": 3, "shift": 5, "self_conditioning": is_on})
         editor.answer(REQUESTS[:1])
     note = editor.stock_pipeline_note(editor.sampler.model_dump())
     given = {"pipeline": pipeline, "image": REQUESTS[0].image, "prompt": REQUESTS[0].prompt}

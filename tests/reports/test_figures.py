@@ -98,3 +98,10 @@ def test_chinese_names_are_never_boxes(installed, tmp_path, caplog, font, draw, 
     assert caplog.text.count("No installed font") == (font is None)
     # Only a TrueType font may be embedded as one.
     assert (b"/FontFile2" in (tmp_path / "figure.pdf").read_bytes()) == (font != "b.otf")
+
+
+@pytest.mark.parametrize("draw", [figures.lines, figures.heat])
+def test_named_columns_have_one_order_in_all_panels(draw):
+    places = [("one", "", "a"), ("one", "", "b"), ("two", "", "b"), ("two", "", "a")]
+    for axes in draw(dict.fromkeys(places, SCORE), "source").axes[:2]:
+        assert [label.get_text() for label in axes.get_xticklabels()] == ["a", "b"]

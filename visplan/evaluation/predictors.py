@@ -22,6 +22,7 @@ from visplan.evaluation.records import as_answer
 from visplan.evaluation.results import REPLIES
 from visplan.evaluation.run_files import describe_run
 from visplan.evaluation.selection import Selection
+from visplan.evaluation.shuffling import ask_with_other_pictures
 from visplan.models.function import PREFIX, FunctionSolver
 from visplan.models.hosted.cache import CHECKED
 from visplan.models.hosted.model import HostedModel
@@ -229,12 +230,16 @@ class EvalConfig:
             puzzles = self.selection.limited(puzzles, chosen is whole)
             return open_baseline(self._name, puzzles, training), puzzles
         if self.shuffle_pictures:
-            if any(task_named(e.task).form(e.question) == "drawn" for e in puzzles.entries):
-                raise UserError(
-                    "--shuffle-pictures is for models that write: a drawing shows its puzzle."
-                )
             predictor = replace(predictor, name=f"{predictor.name}, pictures shuffled")
-            puzzles = ShuffledPictures(puzzles)
+            shuffled = ShuffledPictures(puzzles)
+            if any(task_named(e.task).form(e.question) == "drawn" for e in puzzles.entries):
+                # The verifier needs each puzzle's own picture.
+                own = partial(replies_of, predictor.attempt)
+                attempt = partial(ask_with_other_pictures, own, shuffled)
+                changed = digest(predictor.digest, "shuffled pictures")
+                predictor = replace(predictor, attempt=attempt, digest=changed)
+            else:
+                puzzles = shuffled
         return predictor, self.selection.limited(puzzles, chosen is whole)
 
     def _refuse_idle_settings(self, name: str) -> None:

@@ -104,7 +104,7 @@ def lines(
     styles, handles = styles or styles_for(name for _, name, _ in points), {}
     with panels(nested) as (figure, all_axes):
         for axes, series in zip(all_axes, nested.values(), strict=True):
-            places = _places(axes, _columns(series))
+            places = _places(axes, _columns(series, points))
             for number, (name, line) in enumerate(series.items()):
                 # Named places have no order, so their points stand side by side, unjoined.
                 aside = 0.5 * ((number + 0.5) / len(series) - 0.5)
@@ -122,13 +122,14 @@ def lines(
 def heat(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figure | None:
     if not (nested := in_panels(points)):
         return None
-    rows, columns = max(map(len, nested.values())), max(map(len, map(_columns, nested.values())))
+    rows = max(map(len, nested.values()))
+    columns = max(len(_columns(series, points)) for series in nested.values())
     labels = (short(name).splitlines() for series in nested.values() for name in series)
     label_width = 0.075 * max(map(cell_len, chain(*labels)), default=0)  # inches
     size = max(1.3, 0.6 + label_width) + 0.62 * columns, 1.1 + 0.45 * rows
     with panels(nested, size, most_across=max(1, 10 // columns)) as (figure, all_axes):
         for axes, series in zip(all_axes, nested.values(), strict=True):
-            shading = _shade(axes, series)
+            shading = _shade(axes, series, _columns(series, points))
             axes.set(xlabel=fonts.drawable(x), ylabel=fonts.drawable(by))
         figure.colorbar(shading, ax=all_axes, label=f"{measure}, %", aspect=12)
     return figure
@@ -141,8 +142,10 @@ def in_panels(points: Points) -> Mapping[str, Series]:
     return nested
 
 
-def _columns(series: Series) -> list[Label]:
-    found = list(dict.fromkeys(chain(*series.values())))
+def _columns(series: Series, points: Points) -> list[Label]:
+    """Named ones have the same order in every panel."""
+    own = set(chain(*series.values()))
+    found = list(dict.fromkeys(label for *_, label in points if label in own))
     return found if any(isinstance(label, str) for label in found) else sorted(found)
 
 
@@ -178,8 +181,7 @@ def _plot(
     return axes.plot(xs, values, marker + "-" * (not places), color=colour, markersize=4)[0]
 
 
-def _shade(axes: Axes, series: Series) -> Any:
-    columns = _columns(series)
+def _shade(axes: Axes, series: Series, columns: list[Label]) -> Any:
     grid = [
         [100 * row[x].value if x in row else math.nan for x in columns] for row in series.values()
     ]

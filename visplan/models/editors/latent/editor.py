@@ -50,6 +50,10 @@ ATTENTION_LAYERS = "to_q to_k to_v to_out.0 add_q_proj add_k_proj add_v_proj to_
 
 _DECODED_PIXELS = 256**2  # small drawings of RL are decoded together, up to this many
 
+_STOCK_SHIFT = """\
+pipeline.scheduler.register_to_config(use_dynamic_shifting=False, shift_terminal=None)
+pipeline.scheduler.set_shift({})
+"""
 # Each family fills in how the estimate joins its transformer's inputs.
 _STOCK_SELF_CONDITIONING = """\
 # Self-conditioning: each step sees the last one's estimate as one more reference picture.
@@ -171,14 +175,15 @@ class LatentEditor(PipelineModel, FlowEditor):
         """For a model card: how to get our pictures from diffusers alone, in Markdown."""
         sampler = cls.sampler_settings.parse(stored, "sampler")
         setup, options = cls._stock_call(sampler)
+        if sampler.shift:
+            setup += _STOCK_SHIFT.format(sampler.shift)
         if sampler.self_conditioning:
             setup += _STOCK_SELF_CONDITIONING.format(textwrap.indent(cls._stock_estimate, " " * 8))
         options = [f"num_inference_steps={sampler.steps}", *options]
         size = f"about {sampler.resolution}² pixels" if sampler.resolution else "its own size"
-        shift = f" Its scheduler needs a fixed shift of {sampler.shift}." if sampler.shift else ""
         return (
             "To run it in diffusers alone, load its `pipeline`, with `load_lora_weights` for an "
-            f"adapter.{shift} Give the puzzle's `image` at {size}, with sides that are multiples "
+            f"adapter. Give the puzzle's `image` at {size}, with sides that are multiples "
             "of 32. These lines then show the model what it saw in training:\n\n"
             f"```python\nwidth, height = image.size\n{setup}answer = pipeline(\n"
             "    image=image, prompt=prompt, width=width, height=height,\n"

@@ -1,0 +1,39 @@
+"""The control with shuffled pictures, for a model that draws.
+
+Its drawing shows the other puzzle, and would fail for that alone. So only what it added is judged,
+on the puzzle's own picture.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from visplan.common.pictures import resized
+from visplan.data.prompting import ShuffledPictures
+from visplan.models.interface import Reply
+from visplan.puzzles.example import Example
+
+_ADDED = 64  # of 255, in any channel. A VAE's noise stays below it
+
+
+def ask_with_other_pictures(
+    attempt: Callable[[Sequence[Example], Sequence[int]], Sequence[Reply]],
+    shuffled: ShuffledPictures,
+    examples: Sequence[Example],
+    seeds: Sequence[int],
+) -> list[Reply]:
+    asked = [shuffled[shuffled.index_of[example.id]] for example in examples]
+    return [
+        reply
+        if isinstance(reply.answer, str)
+        else replace(reply, answer=_moved(reply.answer, shown.image, example.image))
+        for example, shown, reply in zip(examples, asked, attempt(asked, seeds), strict=True)
+    ]
+
+
+def _moved(drawing: Image.Image, shown: Image.Image, own: Image.Image) -> Image.Image:
+    drawing, shown = resized(drawing, own.size), resized(shown, own.size)
+    is_added = np.abs(np.asarray(drawing, np.int16) - np.asarray(shown)).max(axis=2) > _ADDED
+    return Image.composite(drawing, own, Image.fromarray(is_added))
