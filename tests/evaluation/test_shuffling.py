@@ -1,5 +1,5 @@
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import visplan
 
@@ -13,7 +13,7 @@ def test_an_editor_that_looks_falls_and_one_that_needs_no_picture_does_not():
 
     def looks(image, prompt):
         shown.append(image.tobytes())
-        return answers[image.tobytes()]
+        return answers[image.tobytes()].filter(ImageFilter.GaussianBlur(0.7))  # as by a VAE
 
     turns = iter(rows)
 

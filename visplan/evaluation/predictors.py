@@ -22,7 +22,6 @@ from visplan.evaluation.records import as_answer
 from visplan.evaluation.results import REPLIES
 from visplan.evaluation.run_files import describe_run
 from visplan.evaluation.selection import Selection
-from visplan.evaluation.shuffling import ask_with_other_pictures
 from visplan.models.function import PREFIX, FunctionSolver
 from visplan.models.hosted.cache import CHECKED
 from visplan.models.hosted.model import HostedModel
@@ -233,6 +232,8 @@ class EvalConfig:
             predictor = replace(predictor, name=f"{predictor.name}, pictures shuffled")
             shuffled = ShuffledPictures(puzzles)
             if any(task_named(e.task).form(e.question) == "drawn" for e in puzzles.entries):
+                from visplan.evaluation.shuffling import ask_with_other_pictures  # scipy is slow
+
                 # The verifier needs each puzzle's own picture.
                 own = partial(replies_of, predictor.attempt)
                 attempt = partial(ask_with_other_pictures, own, shuffled)

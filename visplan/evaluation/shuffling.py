@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from visplan.common.pictures import resized
 from visplan.data.prompting import ShuffledPictures
@@ -16,6 +17,7 @@ from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
 
 _ADDED = 64  # of 255, in any channel. A VAE's noise stays below it
+_PX_PER_BLUR = 512  # of a picture's side, for each further pixel that an edge may move
 
 
 def ask_with_other_pictures(
@@ -35,5 +37,12 @@ def ask_with_other_pictures(
 
 def _moved(drawing: Image.Image, shown: Image.Image, own: Image.Image) -> Image.Image:
     drawing, shown = resized(drawing, own.size), resized(shown, own.size)
-    is_added = np.abs(np.asarray(drawing, np.int16) - np.asarray(shown)).max(axis=2) > _ADDED
+    # A redrawn line or mark is blurred, and its edge is no addition.
+    width = 3 + 2 * (max(own.size) // _PX_PER_BLUR)
+    least, most = (
+        extreme(np.asarray(shown, np.int16), (width, width, 1))
+        for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
+    pixels = np.asarray(drawing, np.int16)
+    is_added = np.maximum(least - pixels, pixels - most).max(axis=2) > _ADDED
     return Image.composite(drawing, own, Image.fromarray(is_added))
