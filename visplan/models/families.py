@@ -17,6 +17,7 @@ FAMILY_FILE = "visplan_family.json"  # names the family of a plugin's model
 
 FAMILIES: dict[str, str | type[Model]] = {
     "builtin": "visplan.models.editors.builtin.editor:BuiltinEditor",
+    "builtin-maze": "visplan.models.editors.builtin.maze_editor:MazeEditor",
     "qwen-image-edit": "visplan.models.editors.latent.qwen:QwenImageEdit",
     "qwen-image-2.1": "visplan.models.editors.latent.qwen21:QwenImage21",
     "flux-kontext": "visplan.models.editors.latent.flux:FluxKontext",

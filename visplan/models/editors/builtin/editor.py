@@ -74,13 +74,21 @@ class Sampler(Settings):
     keep_steps: bool = False
 
 
-def _hint(noisy_change: Tensor, time: float) -> Tensor:
+def hint_from(noisy_change: Tensor, time: float) -> Tensor:
     """What x_t − (1 − t)·puzzle says of the change: nothing at t = 1, and all of it at t = 0."""
     return noisy_change * ((1 - time) / (time**2 + (1 - time) ** 2))
 
 
-def _noise(ink: Tensor, generator: torch.Generator) -> Tensor:
+def noise_like(ink: Tensor, generator: torch.Generator) -> Tensor:
     return _NOISE * torch.randn(ink.shape, generator=generator)
+
+
+def check_patches(size: tuple[int, int], patch: int, most: int) -> None:
+    if (patches := size[0] * size[1] // patch**2) > most:
+        raise UserError(
+            f"A picture would be {patches:,} patches, and this editor takes at most {most:,}. "
+            "If its cells were misjudged, give their size as cell_px."
+        )
 
 
 @dataclass(frozen=True)
@@ -93,11 +101,7 @@ class _Patchifier:
 
     def __call__(self, picture: Image.Image) -> tuple[View, Tensor]:
         view = self.find(picture)
-        if (patches := view.size[0] * view.size[1] // self.patch**2) > self.most_patches:
-            raise UserError(
-                f"A picture would be {patches:,} patches, and this editor takes at most "
-                f"{self.most_patches:,}. If its cells were misjudged, give their size as cell_px."
-            )
+        check_patches(view.size, self.patch, self.most_patches)
         return view, to_patches(view.of(picture), self.patch)
 
 
@@ -112,7 +116,7 @@ class _Preparer:
         change = to_patches(view.of(target.answer), self.patchify.patch) - ink
         generator = seeded(request.seed)
         time = self.objective.draw_time(generator)
-        hint = _hint(change.lerp(_noise(ink, generator), time), time)
+        hint = hint_from(change.lerp(noise_like(ink, generator), time), time)
         tensors = {"ink": ink, "hint": hint, "change": change}
         return Sample(tensors, ink.numel(), {"seed": request.seed})
 
@@ -130,7 +134,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        return _class_name(folder) in _NETWORKS
+        return class_name_in(folder) in _NETWORKS
 
     @classmethod
     def create(cls, architecture: Architecture) -> Self:
@@ -141,12 +145,12 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
 
     @classmethod
     def outline(cls, folder: Path) -> Self:
-        kind = _NETWORKS[_class_name(folder)]
+        kind = _NETWORKS[class_name_in(folder)]
         return cls(kind.from_config(kind.load_config(folder)))
 
     @classmethod
     def load(cls, folder: Path, placement: DevicePlacement) -> Self:
-        return cls(load_strictly(_NETWORKS[_class_name(folder)], folder), placement.in_fp32())
+        return cls(load_strictly(_NETWORKS[class_name_in(folder)], folder), placement.in_fp32())
 
     def save(self, folder: Path) -> None:
         self.network.save_pretrained(folder)
@@ -200,7 +204,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
     def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:
         inks, cleans, times = (column(samples, name) for name in ("ink", "clean", "time"))
         hints = [
-            _hint(clean.lerp(_noise(clean, seeded(seed)), time), time)
+            hint_from(clean.lerp(noise_like(clean, seeded(seed)), time), time)
             for clean, seed, time in zip(cleans, column(samples, "seed"), times, strict=True)
         ]
         states = list(map(self.network.initial_state, inks))
@@ -263,7 +267,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         puzzle, connections = network.encode(ink), network.connections(ink, layout)
         state = network.initial_state(ink)
         for time, next_time in pairwise(sampling_times(sampler.steps, sampler.shift)):
-            conditioning = network.conditioning(puzzle, _hint(noisy, time))
+            conditioning = network.conditioning(puzzle, hint_from(noisy, time))
             if sampler.most_loops:
                 tiles = inks, layout.split(conditioning), layout.split(state)
                 state = layout.join(_loop_until_converged(network, *tiles, sampler))
@@ -274,7 +278,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
             noisy = self._clean(strokes, ink).lerp(noisy, next_time / time)  # an Euler step
 
 
-def _class_name(folder: Path) -> str:
+def class_name_in(folder: Path) -> str:
     return str(config_value(folder / "config.json", "_class_name"))
 
 

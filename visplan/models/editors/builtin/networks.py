@@ -99,7 +99,7 @@ class LoopedNetwork(ModelMixin, ConfigMixin, PeftAdapterMixin):
         """Which patches pass messages to which, in the form that `iterate` needs."""
 
     @abstractmethod
-    def encode(self, ink: Tensor) -> Tensor: ...
+    def encode(self, ink: Tensor, links: Any = None) -> Tensor: ...
 
     @abstractmethod
     def conditioning(self, puzzle: Tensor, hint: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class LoopedNetwork(ModelMixin, ConfigMixin, PeftAdapterMixin):
     def iterate(self, state: Tensor, conditioning: Tensor, links: Any, loops: int) -> Tensor: ...
 
     @abstractmethod
-    def strokes(self, state: Tensor) -> Tensor:
+    def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
         """Each pixel's share of the pen's colour, or without a pen, its change in ink."""
 
     def change(self, strokes: Tensor, ink: Tensor) -> Tensor:
@@ -125,15 +125,15 @@ class LoopedNetwork(ModelMixin, ConfigMixin, PeftAdapterMixin):
         self, ink: Tensor, hint: Tensor, layout: Layout, state: Tensor, loops: int, warm_loops: int
     ) -> tuple[Tensor, Tensor]:
         """The predicted change, and the state to go on from. `warm_loops` get no gradients."""
-        conditioning = self.conditioning(self.encode(ink), hint)
         connections = self.connections(ink, layout)
+        conditioning = self.conditioning(self.encode(ink, connections), hint)
         if warm_loops:
             with torch.no_grad():
                 state = self.iterate(state, conditioning, connections, warm_loops)
             # Autocast would go on using the weights that it has just cast without gradients.
             torch.clear_autocast_cache()
         state = self.iterate(state, conditioning, connections, loops)
-        return self.change(self.strokes(state), ink), state
+        return self.change(self.strokes(state, conditioning, connections), ink), state
 
 
 def normalised(features: Tensor) -> Tensor:
@@ -169,7 +169,7 @@ class LoopedEditorModel(LoopedNetwork):
     def connections(self, ink: Tensor, layout: Mosaic) -> Tensor:
         return layout.mask
 
-    def encode(self, ink: Tensor) -> Tensor:
+    def encode(self, ink: Tensor, links: Any = None) -> Tensor:
         features = functional.gelu(_convolved(self.look, ink))
         features = functional.gelu(_convolved(self.narrow, features))
         return _convolved(self.puzzle_in, normalised(features))
@@ -184,7 +184,7 @@ class LoopedEditorModel(LoopedNetwork):
             state = normalised(state + _convolved(self.revise, received)) * links
         return state
 
-    def strokes(self, state: Tensor) -> Tensor:
+    def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
         return _convolved(self.paint, functional.gelu(_convolved(self.widen, state)))
 
 
@@ -240,7 +240,7 @@ class BoardEditorModel(LoopedNetwork):
         weights = [_MESSAGE_SCALE * others * relation for relation in relations]
         return Adjacency(torch.cat(weights), places)
 
-    def encode(self, ink: Tensor) -> Tensor:
+    def encode(self, ink: Tensor, links: Any = None) -> Tensor:
         puzzle: Tensor = self.puzzle_in(functional.gelu(self.look(ink)))
         return puzzle
 
@@ -259,7 +259,7 @@ class BoardEditorModel(LoopedNetwork):
             state = normalised(state + self.revise(hidden))
         return state
 
-    def strokes(self, state: Tensor) -> Tensor:
+    def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
         strokes: Tensor = self.paint(functional.gelu(self.widen(state)))
         return strokes
 

@@ -12,6 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from visplan.common.pictures import resized
+from visplan.models.editors.builtin.grids import find_grid
 
 if TYPE_CHECKING:
     from visplan.models.editors.builtin.editor import Sampler
@@ -22,7 +23,6 @@ _CLOSE_UP_SIDE, _CLOSE_UP_GAP = 320, 40
 _NEAR_ENOUGH = 1.05  # within this ratio, resampling would blur more than it helps
 _MOST_ENLARGEMENT = 2.0
 _GAP_PER_CELL = 0.86
-_PAPER, _FAINTEST_LINE = 225, 12  # grey levels
 _LEAST_SURE_PIXELS = 4
 _AROUND = np.ones((3, 3), dtype=bool)
 _PALEST_PEN = 0.1
@@ -89,29 +89,9 @@ def corridor_view(picture: Image.Image, gap_px: float | None, cell_px: float | N
 
 
 def board_view(picture: Image.Image, patch: int, cell_px: float | None = None) -> View:
-    """The grid without the paper around it, with one patch for each of its cells."""
-    red, green, blue = picture.split()
-    darkest = ImageChops.darker(ImageChops.darker(red, green), blue)
-    inked = darkest.point([255 * (level < _PAPER) for level in range(256)])
-    box = inked.getbbox() or (0, 0, *picture.size)
-    lightness = np.asarray(ImageChops.lighter(ImageChops.lighter(red, green), blue).crop(box))
-    columns, rows = (
-        round(len(profile) / cell_px) if cell_px else _cells_along(profile)
-        for profile in (lightness.mean(axis=0), lightness.mean(axis=1))
-    )
-    return View(box, (patch * max(1, columns), patch * max(1, rows)))
-
-
-def _cells_along(lightness: NDArray[np.float64]) -> int:
-    """A grid line is darker than the cells on both its sides, whatever their colours."""
-    width = max(5, len(lightness) // 16)
-    depth = ndimage.grey_closing(lightness, width, mode="constant", cval=255) - lightness
-    inner = depth[width // 2 : -width // 2]
-    if not len(inner) or inner.max() < _FAINTEST_LINE:
-        return 1
-    runs, _ = ndimage.label(depth < max(_FAINTEST_LINE, 0.25 * inner.max()))
-    lengths = np.bincount(runs)[1:]
-    return int(np.count_nonzero(lengths > lengths.max(initial=0) / 2))
+    """The grid without the page and frame around it, with one patch for each of its cells."""
+    grid = find_grid(picture, cell_px)
+    return View(grid.box, (patch * grid.columns, patch * grid.rows))
 
 
 def to_patches(picture: Image.Image, patch: int) -> Tensor:
@@ -143,17 +123,27 @@ def with_change(original: Image.Image, view: View, change: Tensor, patch: int) -
 def with_pen(
     original: Image.Image, view: View, strokes: Tensor, patch: int, ink: Tensor, sampler: "Sampler"
 ) -> Image.Image:
-    """Edges are sharpened by as much as the strokes are enlarged."""
     # Training cannot tell a pale pen pressed hard from a dark one pressed lightly.
     darkness = ink.max().clamp(min=_PALEST_PEN)
-    ink, soft = ink / darkness, _picture(255 * darkness * strokes.float(), patch, view.size)
+    soft = _picture(255 * darkness * strokes.float(), patch, view.size)
+    return with_strokes(original, view, soft, colour_of(ink / darkness), sampler)
+
+
+def colour_of(ink: Tensor) -> tuple[int, ...]:
+    return tuple((255 - 255 * ink.clamp(0, 1)).round().int().tolist())
+
+
+def with_strokes(
+    original: Image.Image, view: View, soft: Image.Image, pen: tuple[int, ...], sampler: "Sampler"
+) -> Image.Image:
+    """Edges are sharpened by as much as the strokes are enlarged."""
     if sampler.pen_sure:
         soft = _without_specks(soft, sampler.pen_down, sampler.pen_sure)
     sharpness = 2 * max(1.0, view.span[0] / view.size[0])
     levels = 255 * (0.5 + sharpness * (np.arange(256) / 255 - sampler.pen_down)).clip(0, 1)
     mask = soft.resize(view.span, Image.Resampling.BICUBIC).point(levels.round().tolist())
     drawn = original.copy()
-    drawn.paste(tuple((255 - 255 * ink.clamp(0, 1)).round().int().tolist()), view.box, mask)
+    drawn.paste(pen, view.box, mask)
     return drawn
 
 
