@@ -1,36 +1,50 @@
-# The recipe of the shipped model visplan-queens. Meant for a CPU.
+# The recipe of the shipped model visplan-queens. Meant for a CPU: about half an hour on one core.
 out: runs/visplan-queens
 
 model:
   family: builtin
-  architecture: {block: board, patch: 12, pen: true}
+  architecture: {block: board, patch: 12, pen: true, random_start: true}
 
-objective: {loops: 6, warm_loops: 0, time_mean: 6}  # timesteps near pure noise
-sampler: {steps: 2, loops: 8, most_loops: 256}
+objective: {loops: 6, warm_loops: 2, rare_warm_loops: 32, time_mean: 20}  # pure noise
+sampler: {steps: 1, loops: 8, most_loops: 1024}
 
 data:
   train:
-    - &boards {task: queens, size: 4-10, style: varied, cell_px: [20, 24, 32, 48]}
-    - {<<: *boards, size: 7-10, style: plain, cell_px: [20, 32]}
-  validation: {task: queens, size: 7-10, style: varied, cell_px: 32, count: 50}
+    - &boards
+      task: queens
+      size: 6-10
+      style: mixed
+      regions: [compact, snaking, straight, tiny, background]
+      cell_px: [20, 24, 32]
+      weight: 6
+    - {<<: *boards, size: 4-5, weight: 0.5}
+    - {<<: *boards, size: 4-10, style: varied, weight: 1.5}
+    - {<<: *boards, size: 8-10, style: plain, cell_px: 20, weight: 2}
+  validation:
+    task: queens
+    size: 7-10
+    style: mixed
+    regions: [compact, snaking, straight, tiny, background]
+    cell_px: 32
+    count: 50
   test: amaze-queens
 
 train:
-  steps: 2500
-  checkpoint_every: 250
-  batch_size: 24
-  repeats: 8
+  steps: 9000
+  checkpoint_every: 500
+  batch_size: 20
+  repeats: 5
   optimizer: muon
-  muon_lr: 0.015  # Muon's peak learning rate
+  muon_lr: 0.012  # Muon's peak learning rate
   lr: 0.003  # AdamW's, for the weights that Muon leaves out
   weight_decay: 0.03
   clip_norm: 0.1
   schedule: linear
   warmup_steps: 30
-  hold: 0.3  # the share of the steps before the learning rate starts to decay
+  hold: 0.1  # the share of the steps before the learning rate starts to decay
 
 validation:
-  every: 500
+  every: 3000
 
 eval:
   k: 5

@@ -46,6 +46,7 @@ class Architecture(Settings):
     width: int = Field(64, ge=4, le=2048)
     gap_px: PositiveFloat | None = 8.6  # for `neighbours`; a board's cell is one patch
     pen: bool = False
+    random_start: bool = False  # for `board`: the seed draws the first state, so attempts differ
 
 
 class Objective(FlowObjective):
@@ -140,7 +141,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
     def create(cls, architecture: Architecture) -> Self:
         shared = architecture.model_dump(include={"patch", "width", "pen"})
         if architecture.block == "board":
-            return cls(BoardEditorModel(**shared))
+            return cls(BoardEditorModel(**shared, random_start=architecture.random_start))
         return cls(LoopedEditorModel(**shared, gap_px=architecture.gap_px))
 
     @classmethod
@@ -194,7 +195,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         seeds = column(samples, "seed")
         inks, hints, changes = (column(samples, name) for name in ("ink", "hint", "change"))
         states = [
-            self.carried.get(seed, self.network.initial_state(tile)).to(self.device)
+            self.carried.get(seed, self.network.initial_state(tile, seed)).to(self.device)
             for seed, tile in zip(seeds, inks, strict=True)
         ]
         layout, predicted, state = self._predicted(inks, hints, states, step_seed)
@@ -207,14 +208,15 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
             hint_from(clean.lerp(noise_like(clean, seeded(seed)), time), time)
             for clean, seed, time in zip(cleans, column(samples, "seed"), times, strict=True)
         ]
-        states = list(map(self.network.initial_state, inks))
+        states = list(map(self.network.initial_state, inks, column(samples, "seed")))
         layout, predicted, _ = self._predicted(inks, hints, states, step_seed)
         errors = layout.split(layout.join(cleans) - predicted)
         return [error[None] / time for error, time in zip(errors, times, strict=True)]
 
     @property
     def ignores_noise(self) -> bool:
-        return self.sampler.steps == 1  # at t = 1 the hint is empty
+        # At t = 1 the hint is empty.
+        return self.sampler.steps == 1 and not self.network.starts_at_random
 
     def _patched(self, requests: Sequence[Request]) -> tuple[list[View], list[Tensor]]:
         patchify = self._patchifier(self.sampler.rescale, self.sampler.cell_px)
@@ -263,9 +265,9 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         network, sampler = self.network, self.sampler
         layout = network.lay_out(inks)
         generators = [seeded(seed) for seed in seeds]
-        ink, noisy = layout.join(inks), layout.join(list(map(_noise, inks, generators)))
+        ink, noisy = layout.join(inks), layout.join(list(map(noise_like, inks, generators)))
         puzzle, connections = network.encode(ink), network.connections(ink, layout)
-        state = network.initial_state(ink)
+        state = layout.join(list(map(network.initial_state, inks, seeds)))
         for time, next_time in pairwise(sampling_times(sampler.steps, sampler.shift)):
             conditioning = network.conditioning(puzzle, hint_from(noisy, time))
             if sampler.most_loops:

@@ -142,7 +142,7 @@ class MazeEditor(editor.BuiltinEditor):
         network, objective, seeds = self.network, self.objective, column(samples, "seed")
         layout = network.lay_out(inks := column(samples, "ink"))
         states = [
-            self.carried.get(seed, network.initial_state(tile)).to(self.device)
+            self.carried.get(seed, network.initial_state(tile, seed)).to(self.device)
             for seed, tile in zip(seeds, inks, strict=True)
         ]
         ink, state = layout.join(inks), layout.join(states)
@@ -230,7 +230,8 @@ class MazeEditor(editor.BuiltinEditor):
             for ink, seed in zip(inks, seeds, strict=True)
         ]
         ink, noisy = layout.join(inks), layout.join(noises)
-        links, state = network.connections(ink, layout), network.initial_state(ink)
+        links = network.connections(ink, layout)
+        state = layout.join(list(map(network.initial_state, inks, seeds)))
         in_bf16 = torch.autocast(self.device.type, torch.bfloat16, self.placement.precision == "bf16")
         with in_bf16:
             puzzle = network.encode(ink, links)

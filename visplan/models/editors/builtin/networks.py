@@ -17,6 +17,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from visplan.common.seeds import derive_seed
+from visplan.models.decoding import seeded
+
 _GUTTER = 1  # a 3×3 convolution reaches one patch
 _RELATIONS = 6
 _MESSAGE_SCALE = 0.25  # of one message among the several that a board's cell sums
@@ -118,8 +121,15 @@ class LoopedNetwork(ModelMixin, ConfigMixin, PeftAdapterMixin):
         to_pen: Tensor = self.pen_ink - ink.unflatten(-1, (-1, 3))
         return (strokes[..., None] * to_pen).flatten(-2)
 
-    def initial_state(self, like: Tensor) -> Tensor:
-        return torch.zeros(*like.shape[:-1], self.config.width, device=self.device)
+    @property
+    def starts_at_random(self) -> bool:
+        return bool(self.config.get("random_start"))
+
+    def initial_state(self, tile: Tensor, seed: int) -> Tensor:
+        shape = *tile.shape[:-1], self.config.width
+        if self.starts_at_random:
+            return torch.randn(shape, generator=seeded(derive_seed("state", seed))).to(self.device)
+        return torch.zeros(shape, device=self.device)
 
     def forward(
         self, ink: Tensor, hint: Tensor, layout: Layout, state: Tensor, loops: int, warm_loops: int
@@ -194,6 +204,11 @@ def _convolved(layer: nn.Module, sheet: Tensor) -> Tensor:
     return result.permute(0, 2, 3, 1).squeeze(0)
 
 
+def _gelu(features: Tensor) -> Tensor:
+    """On a CPU, torch's own keeps a kernel for each batch shape, which pins gigabytes of heap."""
+    return features * (1 + torch.erf(features / 2**0.5)) / 2
+
+
 class Adjacency(NamedTuple):
     weights: Tensor  # (relation × board, cell, cell), with boards padded to the largest
     places: Tensor  # each cell of the strip, among the padded boards' cells
@@ -208,7 +223,9 @@ class BoardEditorModel(LoopedNetwork):
     lora_targets = ("look", "puzzle_in", "tell", "spread", "revise", "widen", "paint")
 
     @register_to_config
-    def __init__(self, patch: int = 12, width: int = 64, pen: bool = True) -> None:
+    def __init__(
+        self, patch: int = 12, width: int = 64, pen: bool = True, random_start: bool = False
+    ) -> None:
         super().__init__()
         pixels, sent = 3 * patch**2, _RELATIONS * max(1, width // 4)
         offsets = torch.linspace(-1, 1, patch) ** 2
@@ -241,7 +258,7 @@ class BoardEditorModel(LoopedNetwork):
         return Adjacency(torch.cat(weights), places)
 
     def encode(self, ink: Tensor, links: Any = None) -> Tensor:
-        puzzle: Tensor = self.puzzle_in(functional.gelu(self.look(ink)))
+        puzzle: Tensor = self.puzzle_in(_gelu(self.look(ink)))
         return puzzle
 
     def conditioning(self, puzzle: Tensor, hint: Tensor) -> Tensor:
@@ -260,7 +277,7 @@ class BoardEditorModel(LoopedNetwork):
         return state
 
     def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
-        strokes: Tensor = self.paint(functional.gelu(self.widen(state)))
+        strokes: Tensor = self.paint(_gelu(self.widen(state)))
         return strokes
 
 
