@@ -40,7 +40,7 @@ Timed = Callable[[int], object]
 Average = Callable[[list[float]], float]
 
 # With a step that lies past any curriculum.
-_RECIPES = {"quickstart": 0, "editors/visplan-maze": 5000, "editors/visplan-queens": 0}
+_RECIPES = {"quickstart": 0, "editors/visplan-maze": 0, "editors/visplan-queens": 0}
 _VERIFIED = [
     *(("maze", shape, 16) for shape in SHAPES),
     ("queens", "square", 10),

@@ -1,9 +1,9 @@
-# DiffusionNFT on the shipped maze editor: the whole RL trainer in seconds. The editor gets too few
+# DiffusionNFT on a shipped maze editor: the whole RL trainer in seconds. The editor gets too few
 # loops to finish its mazes, so that its attempts differ in reward.
 out: runs/debug/editor-rl
 
 model:
-  base: visplan-maze
+  base: visplan-maze-v1
 
 lora: {rank: 4}
 objective: {loops: 4, warm_loops: 4}

@@ -52,7 +52,7 @@ data:
   test: amaze-maze
 
 train:
-  steps: 13000
+  steps: 12000
   checkpoint_every: 500
   batch_size: 12
   repeats: 3
@@ -66,7 +66,7 @@ train:
   hold: 0.1  # the share of the steps before the learning rate starts to decay
 
 validation:
-  every: 4500
+  every: 4000
 
 eval:
   k: 1

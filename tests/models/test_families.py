@@ -97,7 +97,7 @@ def test_a_subclass_of_a_built_in_family_keeps_to_its_own_models(tmp_path):
     register_family("mine", Mine)
     save_model(Mine.create(Architecture(width=8)), tmp_path)
     assert type(load_model(tmp_path).model) is Mine
-    assert type(load_model("visplan-maze").model) is BuiltinEditor
+    assert type(load_model("visplan-queens").model) is BuiltinEditor
     del FAMILIES["mine"]
     with pytest.raises(UserError, match=r"no model family 'mine'.*plugin"):
         load_model(tmp_path)

@@ -59,7 +59,7 @@ def test_a_self_conditioned_editor_has_the_errors_of_both_supervised_passes(tmp_
 
 
 @pytest.mark.parametrize(
-    ("name", "asked"), [("visplan-maze", REQUESTS[0]), ("visplan-queens", REQUESTS[1])]
+    ("name", "asked"), [("visplan-maze-v1", REQUESTS[0]), ("visplan-queens", REQUESTS[1])]
 )
 @torch.no_grad()
 def test_the_builtin_editors_rollout_holds_the_change_that_it_drew(name, asked):

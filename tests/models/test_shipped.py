@@ -1,16 +1,15 @@
-"""The weights inside the package, and `visplan solve`."""
+"""The weights inside the package."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
-from PIL import Image, ImageOps
 
 from tests.helpers import contents, generated, json_in
-from visplan.common.pictures import load_picture
 from visplan.data import open_data
 from visplan.models.interface import Request
-from visplan.models.loading import SHIPPED, load_model, load_solver, model_folder
-from visplan.models.solving import shipped_model_for
+from visplan.models.loading import SHIPPED, ModelSource, load_model, load_solver, model_folder
 from visplan.puzzles import verify
 from visplan.puzzles.maze.shapes import SHAPES
 from visplan.training.config import load_config
@@ -22,8 +21,8 @@ PUZZLES = {
 every_task = pytest.mark.parametrize("task", PUZZLES)
 
 
-def share_solved(task, examples):
-    replies = load_solver(f"visplan-{task}").answer(
+def share_solved(task, examples, version=""):
+    replies = load_solver(f"visplan-{task}{version}").answer(
         [Request(example.image, example.prompt, 0) for example in examples]
     )
     verdicts = [
@@ -41,7 +40,7 @@ def test_it_is_small_and_samples_as_its_config_says(name):
 
 
 @every_task
-@pytest.mark.parametrize("style", ["plain", "varied"])
+@pytest.mark.parametrize("style", ["plain", "mixed"])
 def test_it_solves_puzzles_that_it_never_saw(task, style):
     puzzles = generated(task, style=style, cell_px=36, **PUZZLES[task])
     assert (
@@ -53,7 +52,7 @@ def test_it_solves_puzzles_that_it_never_saw(task, style):
 @every_task
 def test_it_solves_pictures_that_others_drew(amaze, task):
     small = [example for example in open_data(amaze / task) if example.size <= 8]
-    assert share_solved(task, small) >= 0.5
+    assert share_solved(task, small) >= 0.8
 
 
 @every_task
@@ -70,36 +69,45 @@ def test_an_adapter_goes_on_it_and_leaves_it_as_it_was(visplan, task):
 
 
 @every_task
-@pytest.mark.parametrize("flags", [[], ["--cell-px", 90]])
-def test_solve_chooses_the_model_and_keeps_the_resolution(visplan, task, flags):
-    example = generated(task, size=6, count=1, cell_px=90)[0]
-    ImageOps.expand(example.image, (0, 0, 70, 20), "white").save("my puzzle.jpg", quality=90)
-    assert f"visplan-{task}" in visplan("solve", "my puzzle.jpg", "--out", "a/b.png", *flags).out
-    drawn = load_picture(Path("a/b.png"), "the answer")
-    assert drawn.size == (example.image.width + 70, example.image.height + 20)
-    assert verify(example, drawn.crop((0, 0, *example.image.size))).solved
+def test_the_first_weights_are_kept_and_still_solve(task):
+    digest = {"maze": "MAZEDIGEST", "queens": "QUEENSDIGEST"}[task]
+    assert ModelSource(f"visplan-{task}-v1").digest == digest
+    assert share_solved(task, list(generated(task, size=5, count=4, cell_px=24)), "-v1") == 1
+
+
+def test_what_was_trained_on_the_first_weights_under_the_plain_name_finds_them(visplan):
+    data = "data={train: {task: maze, size: 4, cell_px: 10}}"
+    train = "train", "debug/builtin", "out=run", "sampler={}", data, "train.lr=1e-5"
+    visplan(*train, "model={base: visplan-maze-v1}", "train.steps=2")
+    for path in map(Path, ["run/run.json", "run/final/visplan.json"]):
+        path.write_text(json.dumps(json_in(path)).replace("visplan-maze-v1", "visplan-maze"))
+
+    visplan(*"generate maze --size 4 --count 2 --split test --out mazes".split())
+    shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("final"))
+    models = ["run", "unfinished/checkpoints/step-2", "visplan-maze --lora run/final"]
+    for number, model in enumerate(models):
+        visplan(*f"eval --data mazes --k 1 --out {number} --model {model}".split())
+        assert json_in(f"{number}/summary.json")["pass@1"] == 1
+    visplan("export", "run", "--out", "exported")
+    assert ModelSource("exported").base.name == "visplan-maze-v1"
+    visplan(*train, "model={base: visplan-maze}", "train.steps=3")
+    assert json_in("run/final/visplan.json")["base"]["name"] == "visplan-maze-v1"
 
 
 @every_task
-def test_the_model_is_chosen_rightly_in_every_style(task):
-    examples = generated(task, style="varied", cell_px=24, **PUZZLES[task] | {"count": 12})
-    assert {shipped_model_for(example.image) for example in examples} == {f"visplan-{task}"}
+def test_the_seed_chooses_the_attempt(task):
+    example, solver = (
+        generated(task, size=8, count=1, cell_px=32)[0],
+        load_solver(f"visplan-{task}"),
+    )
+    # Stopped early, because every finished attempt at a board shows the same queens.
+    solver.configure_sampler({"most_loops": None, "loops": 3} if task == "queens" else {})
+    replies = [solver.answer([Request(example.image, "", seed)])[0] for seed in (1, 1, 2)]
+    first, again, other = (reply.answer for reply in replies)
+    assert first == again != other
+    assert not solver.ignores_noise
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("blank.png --out new.png", "no red"),
-        ("blank.png --out notes.png", "--overwrite"),
-        ("blank.png --out new.txt", "PNG"),
-        ("notes.png --out new.png", "notes.png"),
-        ("board.png --out new.png --cell-px 2", "at most 1,024"),
-    ],
-)
-def test_solve_refuses_and_writes_nothing(visplan, arguments, message):
-    Image.new("RGB", (64, 64), "white").save("blank.png")
-    generated("queens", size=5, count=1, cell_px=24)[0].image.save("board.png")
-    Path("notes.png").write_text("Not a picture")
-    before = contents(".")
-    assert message in visplan("solve", *arguments.split(), status=2).err
-    assert contents(".") == before
+def test_the_line_has_the_colour_that_the_prompt_asks_for():
+    examples = list(generated(style="diffthinker", ends="random", size=8, count=4, cell_px=32))
+    assert share_solved("maze", examples) == 1

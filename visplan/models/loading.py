@@ -26,7 +26,7 @@ from visplan.models.model import Model
 from visplan.models.pretrained import refuse_code
 from visplan.models.settings import Runtime
 
-# Adapters name these models as their base, so other weights must come under another name.
+# Adapters name these models as their base, so replaced weights stay, as NAME-v1, NAME-v2 and so on.
 SHIPPED_FOLDER = Path(__file__).with_name("shipped")
 SHIPPED = tuple(sorted(path.parent.name for path in SHIPPED_FOLDER.glob(f"*/{METADATA_FILE}")))
 BUNDLED_BASE = "base"  # the folder in which an exported adapter brings a base of its own
@@ -88,6 +88,11 @@ class ModelSource:
         is_same = revision and not self._is_local and name == str(self._source)
         return ModelSource(str(earlier)) if is_same else self
 
+    def with_weights(self, wanted: str | None) -> "ModelSource":
+        """The earlier version of a shipped model that has this digest, or else this model."""
+        names = () if self._is_local else (n for n in SHIPPED if n.startswith(f"{self._source}-v"))
+        return next((each for each in map(ModelSource, names) if each.digest == wanted), self)
+
     @cached_property
     def metadata(self) -> ModelMetadata:
         return ModelMetadata() if self._published else ModelMetadata.read(self.folder)
@@ -96,7 +101,7 @@ class ModelSource:
     def base(self) -> "ModelSource | None":
         """The model under this one, if this is an adapter."""
         base = self.metadata.base
-        return ModelSource(base_source(base, self.folder)) if base else None
+        return base and ModelSource(base_source(base, self.folder)).with_weights(base.digest)
 
     @cached_property
     def family(self) -> type[Model]:

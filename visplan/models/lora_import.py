@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from visplan.common.errors import UserError
 from visplan.common.files import read_json
 from visplan.models.loading import ModelSource
-from visplan.models.metadata import Base, TrainingKeys
+from visplan.models.metadata import Base, ModelMetadata, TrainingKeys
 from visplan.models.pretrained import ADAPTER_FILE, DiffusersModel, no_diffusers_warnings
 
 _PEFT_CONFIG, _PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -72,6 +72,8 @@ class LowRank(NamedTuple):
 def import_lora(lora: str | os.PathLike[str], base: ModelSource, folder: Path) -> None:
     """Fills `folder`, which then opens as any adapter does. `lora` is a file, or its folder."""
     path = _weights_file(Path(lora).expanduser())
+    if trained_on := ModelMetadata.read(path.parent).base:
+        base = base.with_weights(trained_on.digest)
     if issubclass(base.family, DiffusersModel):
         _save(_converted(path, base.outline()), base.family.adapter_prefix, folder)
     elif (config := path.with_name(_PEFT_CONFIG)).is_file():

@@ -43,6 +43,9 @@ class CheckpointSource:
 
     @cached_property
     def base(self) -> ModelSource:
+        return self._named_base().with_weights(self.run.base_digest())
+
+    def _named_base(self) -> ModelSource:
         name = self.config.model.base
         if self.run.base.is_dir() or name is None:
             return ModelSource(self.run.base)
@@ -60,7 +63,7 @@ class CheckpointSource:
         """With the weights that the run would have saved, had it ended here: the EMA's, if any."""
         config, placement = self.config, placement or DevicePlacement()
         base = self.base.load(placement)
-        if base.digest != config_value(self.run.path / "run.json", "inputs")["base_weights"]:
+        if base.digest != self.run.base_digest():
             raise UserError(f"{self.folder} was trained on other weights than {base.name} holds.")
         if base.metadata.base:
             base.model.merge_adapter()

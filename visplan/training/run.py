@@ -94,7 +94,8 @@ class Run:
         """Random weights, or another trainer's LoRA, are saved first and then loaded as a model."""
         lora = self.config.model.lora
         if self.source and self.stored and not lora:
-            return self.source.pinned_as(self.stored.model.base)
+            pinned = self.source.pinned_as(self.stored.model.base)
+            return pinned.with_weights(self.folder.base_digest())
         if (lora or not self.source) and not self.stored and self.is_main:
             with self.folder.outputs.replacing(self.folder.base.name) as saved:
                 if lora and self.source:

@@ -96,6 +96,10 @@ class RunFolder:
         check_format(stored.get("format"), FORMAT, str(self.path))
         return RunConfig.parse(stored.get("config"), str(self.path / _MARKER))
 
+    def base_digest(self) -> str | None:
+        inputs = files.read_json(self.path / _MARKER).get("inputs")
+        return inputs.get("base_weights") if isinstance(inputs, dict) else None
+
     def check_resumable(self, stored: RunConfig, config: RunConfig, inputs: dict[str, Any]) -> None:
         old, new = (each.model_dump(mode="json", exclude=_FREE) for each in (stored, config))
         changes = differences(old, new)

@@ -22,7 +22,9 @@ class Grid(NamedTuple):
     box: Box
     rows: int
     columns: int
-    clarity: float  # near 1 where every line is whole and every cell is empty, and 0 or less for none
+    clarity: (
+        float  # near 1 where every line is whole and every cell is empty, and 0 or less for none
+    )
 
 
 def find_grid(picture: Image.Image, cell_px: float | None = None) -> Grid:

@@ -33,7 +33,9 @@ class Lines(NamedTuple):
 
     box: Box  # of the picture
     planes: Pixels
-    pitch: float  # in the picture's pixels: the side of a square that holds one side's worth of line
+    pitch: (
+        float  # in the picture's pixels: the side of a square that holds one side's worth of line
+    )
 
     @property
     def span(self) -> tuple[int, int]:
@@ -162,7 +164,9 @@ class LineView(NamedTuple):
         sides = zip(self.shift, pixels.shape, strict=False)
         margins = [(before, -(before + side) % self.patch) for before, side in sides]
         padded, patch = np.pad(pixels, [*margins, (0, 0)], mode="edge"), self.patch
-        return torch.tensor(rearrange(padded, "(h p) (w q) c -> h w (p q c)", p=patch, q=patch)) / 255
+        return (
+            torch.tensor(rearrange(padded, "(h p) (w q) c -> h w (p q c)", p=patch, q=patch)) / 255
+        )
 
     def plane(self, patches: Tensor) -> Pixels:
         """The inverse of `patches`, at this view's size."""

@@ -232,7 +232,9 @@ class MazeEditor(editor.BuiltinEditor):
         ink, noisy = layout.join(inks), layout.join(noises)
         links = network.connections(ink, layout)
         state = layout.join(list(map(network.initial_state, inks, seeds)))
-        in_bf16 = torch.autocast(self.device.type, torch.bfloat16, self.placement.precision == "bf16")
+        in_bf16 = torch.autocast(
+            self.device.type, torch.bfloat16, self.placement.precision == "bf16"
+        )
         with in_bf16:
             puzzle = network.encode(ink, links)
         for time, next_time in pairwise(sampling_times(sampler.steps, sampler.shift)):

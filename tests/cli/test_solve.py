@@ -1,0 +1,140 @@
+"""`visplan solve`, and how it finds a puzzle."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageChops, ImageDraw
+
+from tests.helpers import contents, generated
+from visplan.common.pictures import load_picture
+from visplan.models.finding import find_puzzle
+from visplan.puzzles import verify
+from visplan.puzzles.maze.shapes import SHAPES
+
+CORNER = 230, 130
+WORDS = "A new puzzle every day. Sign in to keep your streak, and share it with friends."
+
+
+def screenshot(puzzle=None, is_dark=False):
+    """A page with a coloured bar, a menu, a panel around the puzzle, text and a button."""
+    width, height = puzzle.size if puzzle else (300, 300)
+    right, bottom = CORNER[0] + width, CORNER[1] + height
+    paper, ink = ("#202124", "#e8e8e8") if is_dark else ("#f3f2ef", "#222222")
+    page = Image.new("RGB", (right + 260, bottom + 150), paper)
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((0, 0, page.width, 56), "#0a66c2")
+    draw.text((20, 10), "Daily Puzzles", "white", font_size=30)
+    for row in range(6):
+        draw.text((16, 90 + 34 * row), f"Level {row + 1}: easy", ink, font_size=18)
+    panel = puzzle.getpixel((0, 0)) if puzzle else "white"
+    draw.rounded_rectangle(
+        (CORNER[0] - 24, CORNER[1] - 24, right + 24, bottom + 24), 10, panel, ink
+    )
+    draw.text((CORNER[0], bottom + 40), WORDS, ink, font_size=14)
+    draw.rounded_rectangle((CORNER[0], bottom + 80, CORNER[0] + 120, bottom + 120), 18, "#d93025")
+    if puzzle:
+        page.paste(puzzle, CORNER)
+    return page
+
+
+def cut_out(page, example):
+    return page.crop((*CORNER, CORNER[0] + example.image.width, CORNER[1] + example.image.height))
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("maze", {"shape": ",".join(SHAPES), "style": "varied", "count": 2}),
+        ("maze", {"style": "printed", "paper": "tinted"}),
+        ("maze", {"style": "blocks"}),
+        ("maze", {"style": "diffthinker"}),
+        ("queens", {"style": "plain"}),
+        ("queens", {"style": "mixed", "count": 8}),
+    ],
+)
+def test_a_puzzle_is_found_alone_and_on_a_page(task, settings):
+    examples = generated(task, **{"size": "5,9", "count": 4, "cell_px": 30} | settings)
+    for number, example in enumerate(examples):
+        assert find_puzzle(example.image).task == task
+        found = find_puzzle(screenshot(example.image, is_dark=number % 2))
+        assert found.task == task
+        truth = *CORNER, *np.add(CORNER, example.image.size)
+        assert np.abs(np.subtract(found.box, truth)).max() < 45
+
+
+@pytest.mark.parametrize(
+    ("task", "style", "flags"),
+    [("maze", "printed", []), ("queens", "game", []), ("maze", "plain", ["--cell-px", 40])],
+)
+def test_it_says_what_it_saw_and_draws_on_the_puzzle_alone(visplan, task, style, flags):
+    example = generated(task, size=7, count=1, cell_px=40, style=style)[0]
+    screenshot(example.image).save("my page.jpg", quality=92)
+    said = visplan("solve", "my page.jpg", "--out", "a/b.png", *flags).out
+    assert f"shows a {task}" in said
+    page, drawn = (load_picture(Path(name), name) for name in ("my page.jpg", "a/b.png"))
+    assert verify(example, cut_out(drawn, example)).solved
+    left, top, *_ = ImageChops.difference(page, drawn).getbbox()
+    assert left > CORNER[0] - 10
+    assert top > CORNER[1] - 10
+
+
+def test_the_samples_are_solved(visplan):
+    said = visplan("solve", "--samples", "--out", "solved").out
+    assert "shows a maze" in said
+    assert "shows a queens board" in said
+    assert {path.name for path in Path("solved").iterdir()} == {
+        "maze-solved.png",
+        "queens-solved.png",
+    }
+
+
+def test_a_folder_is_solved_past_the_pictures_that_have_no_answer(visplan):
+    Path("in").mkdir()
+    maze, board = (generated(task, size=5, count=1, cell_px=30)[0] for task in ("maze", "queens"))
+    maze.image.save("in/b.PNG")
+    board.image.save("in/b.webp", lossless=True)
+    screenshot().save("in/a.png")
+    Path("in/broken.png").write_text("Not a picture")
+    Path("in/notes.txt").write_text("Not a picture")
+    for flags in ([], ["--overwrite"]):
+        said = visplan("solve", "in", "--out", "in", *flags, status=2).err
+        assert all(part in said for part in ("a.png", "broken.png", "2 of the 4"))
+    assert len(list(Path("in").glob("*solved*"))) == 2
+    assert verify(maze, Image.open("in/b-solved.png")).solved
+    assert verify(board, Image.open("in/b-2-solved.png")).solved
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("blank.png --out new.png", "no maze or queens board"),
+        ("page.png --out new.png", "no maze or queens board"),
+        ("noise.png --out new.png", "no maze or queens board"),
+        ("walled.png --out new.png", "shows a maze, but visplan-maze has no answer"),
+        ("blank.png --out new.png --model visplan-maze", "no answer"),
+        ("blank.png --out new.png --model visplan-maze-v1", "no red"),
+        ("blank.png --out notes.png", "--overwrite"),
+        ("blank.png --out new.txt", "PNG"),
+        ("notes.png --out new.png", "notes.png"),
+        ("blank.png missing.png --out new", "missing.png does not exist"),
+        ("blank.png board.png --out new.png", "must be a folder"),
+        ("--out new", "--samples"),
+        ("board.png --out new.png --cell-px 2", "at most 1,024"),
+    ],
+)
+def test_it_refuses_and_writes_nothing(visplan, arguments, message):
+    Image.new("RGB", (64, 64), "white").save("blank.png")
+    screenshot().save("page.png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (99, 99, 3), "uint8")).save(
+        "noise.png"
+    )
+    walled = generated(size=8, count=1, cell_px=32, ends="vertical")[0].image.copy()
+    middle = walled.height // 2
+    ImageDraw.Draw(walled).line((8, middle, walled.width - 8, middle), "black", 4)
+    walled.save("walled.png")
+    generated("queens", size=5, count=1, cell_px=24)[0].image.save("board.png")
+    Path("notes.png").write_text("Not a picture")
+    before = contents(".")
+    assert message in visplan("solve", *arguments.split(), status=2).err
+    assert contents(".") == before
