@@ -70,7 +70,7 @@ def test_an_adapter_goes_on_it_and_leaves_it_as_it_was(visplan, task):
 
 @every_task
 def test_the_first_weights_are_kept_and_still_solve(task):
-    digest = {"maze": "MAZEDIGEST", "queens": "QUEENSDIGEST"}[task]
+    digest = {"maze": "b14b3727be862aca", "queens": "4f60ba065cb44a6f"}[task]
     assert ModelSource(f"visplan-{task}-v1").digest == digest
     assert share_solved(task, list(generated(task, size=5, count=4, cell_px=24)), "-v1") == 1
 

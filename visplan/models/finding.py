@@ -21,7 +21,9 @@ _LEAST_INNER_SHARE = 0.2  # of a figure's edges. With fewer away from its rim, i
 _MARGIN = 0.6  # in cells of a maze: a thick outer wall may not touch the rest
 _LEAST_CLARITY = 0.2
 _SAME_COLOUR, _OTHER_COLOUR = 14, 36  # distances in RGB
-_LEAST_MAZE_CELLS = 4
+_LEAST_MAZE_SIDE = 2  # in cells
+_MOST_OBLONG = 5
+_WIDEST_TILE_GAP = 15
 
 
 class Found(NamedTuple):
@@ -33,7 +35,6 @@ class _Figure(NamedTuple):
     """Edges that touch each other."""
 
     box: Box
-    edges: int
     is_frame: bool
 
     @property
@@ -42,17 +43,26 @@ class _Figure(NamedTuple):
 
 
 def find_puzzle(picture: Image.Image) -> Found | None:
-    """The most detailed figure that looks like a puzzle."""
+    """The largest figure that looks like a puzzle."""
     zoom = min(1.0, _LONGEST_SIDE / max(picture.size))
-    for figure in _figures(scaled(np.asarray(picture), zoom)):
-        left, top, right, bottom = (round(side / zoom) for side in figure)
-        box = _grown((left, top, right, bottom), round(2 / zoom), picture.size)
-        part = picture.crop(box)
-        if _is_board(part):
-            return Found("queens", box)
-        if pitch := _maze_pitch(part):
-            return Found("maze", _grown(box, round(_MARGIN * pitch), picture.size))
-    return None
+    edges = cv2.Canny(cv2.blur(scaled(np.asarray(picture), zoom), (2, 2)), *_EDGE)
+
+    def puzzles(reach: int, with_mazes: bool) -> Iterator[Found]:
+        for figure in _figures(np.asarray(edges), reach):
+            left, top, right, bottom = (round(side / zoom) for side in figure)
+            box = _grown((left, top, right, bottom), round(2 / zoom), picture.size)
+            if _is_board(part := picture.crop(box)):
+                yield Found("queens", box)
+            elif with_mazes and (pitch := _maze_pitch(part)):
+                yield Found("maze", _grown(box, round(_MARGIN * pitch), picture.size))
+
+    # Closing the gaps between a board's tiles also joins text into something like a maze.
+    first, joined = next(puzzles(3, True), None), next(puzzles(_WIDEST_TILE_GAP, False), None)
+    return joined if joined and not (first and 1.3 * _area(first) > _area(joined)) else first
+
+
+def _area(found: Found) -> int:
+    return (found.box[2] - found.box[0]) * (found.box[3] - found.box[1])
 
 
 def _grown(box: Box, by: int, size: tuple[int, int]) -> Box:
@@ -60,19 +70,15 @@ def _grown(box: Box, by: int, size: tuple[int, int]) -> Box:
     return max(0, left - by), max(0, top - by), min(size[0], right + by), min(size[1], bottom + by)
 
 
-def _figures(pixels: Pixels) -> Iterator[Box]:
-    edges = cv2.Canny(cv2.blur(pixels, (2, 2)), *_EDGE)
-    # Tiles are one figure only once the gaps between them are closed.
-    for reach in (3, 11):
-        joined = cv2.dilate(edges, np.ones((reach, reach), np.uint8))
-        count, labels = cv2.connectedComponents(joined)
-        labels = labels * (edges > 0)
-        sizes = np.bincount(labels.ravel(), minlength=count)[1:]
-        largest = np.argsort(-sizes)[: 4 * _MOST_FIGURES] + 1
-        figures = [_figure(labels == label) for label in largest]
-        figures = [figure for figure in figures if figure.side >= _LEAST_SIDE]
-        for figure in [figure for figure in figures if not figure.is_frame][:_MOST_FIGURES]:
-            yield from dict.fromkeys([_with_its_parts(figure, figures), figure.box])
+def _figures(edges: Pixels, reach: int) -> Iterator[Box]:
+    """The most detailed first. Edges within `reach` pixels of each other are one figure."""
+    count, labels = cv2.connectedComponents(cv2.dilate(edges, np.ones((reach, reach), np.uint8)))
+    labels = labels * (edges > 0)
+    largest = np.argsort(-np.bincount(labels.ravel(), minlength=count)[1:])[: 4 * _MOST_FIGURES]
+    figures = [_figure(labels == label + 1) for label in largest]
+    figures = [figure for figure in figures if figure.side >= _LEAST_SIDE]
+    for figure in [figure for figure in figures if not figure.is_frame][:_MOST_FIGURES]:
+        yield from dict.fromkeys([_with_its_parts(figure, figures), figure.box])
 
 
 def _figure(mask: NDArray[np.bool_]) -> _Figure:
@@ -81,7 +87,7 @@ def _figure(mask: NDArray[np.bool_]) -> _Figure:
     inner = mask[top + down : top + height - down, left + across : left + width - across]
     count = np.count_nonzero(mask)
     is_frame = np.count_nonzero(inner) < _LEAST_INNER_SHARE * count
-    return _Figure((left, top, left + width, top + height), int(count), bool(is_frame))
+    return _Figure((left, top, left + width, top + height), bool(is_frame))
 
 
 def _with_its_parts(figure: _Figure, others: list[_Figure]) -> Box:
@@ -112,6 +118,7 @@ def _is_board(picture: Image.Image) -> bool:
     return (
         max(3, 0.6 * grid.rows) <= len(regions) <= 2 * grid.rows
         and sum(sorted(regions)[:-1]) >= grid.rows - 1
+        and sum(sorted(regions)[:-2]) >= min(3, grid.rows - 2)
         and len(_counts(colours, _OTHER_COLOUR)) >= 3
     )
 
@@ -131,5 +138,5 @@ def _maze_pitch(picture: Image.Image) -> float | None:
     lines = find_lines(picture)
     darkness, colourfulness = np.moveaxis(lines.planes / 255, 2, 0)
     is_drawing = (colourfulness > 0.25).mean() < 0.2 and 0.2 < (darkness < 0.25).mean() < 0.99
-    cells = picture.width * picture.height / lines.pitch**2
-    return lines.pitch if is_drawing and cells >= _LEAST_MAZE_CELLS else None
+    least = max(_LEAST_MAZE_SIDE * lines.pitch, max(picture.size) / _MOST_OBLONG)
+    return lines.pitch if is_drawing and min(picture.size) >= least else None
