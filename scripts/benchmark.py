@@ -221,7 +221,8 @@ def sampling(task: str, size: int) -> Line:
         inside[0] += time.perf_counter() - started
         return result
 
-    for name in ("encode", "connections", "conditioning", "iterate", "strokes"):
+    looping = "settle" if task == "maze" else "iterate"
+    for name in ("encode", "connections", "conditioning", looping, "strokes"):
         vars(model.network)[name] = partial(timed, getattr(model.network, name))
     stream = EndlessStream([puzzle_settings({"task": task, "size": size, "cell_px": 32})], "test")
     examples, started = [stream[index] for index in range(10)], time.perf_counter()

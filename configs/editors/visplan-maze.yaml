@@ -52,7 +52,7 @@ data:
   test: amaze-maze
 
 train:
-  steps: 12000
+  steps: 16000
   checkpoint_every: 500
   batch_size: 12
   repeats: 3
