@@ -1,15 +1,15 @@
 """Work shared among processes, with results in order and memory bounded."""
 
+import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import islice, zip_longest
 from typing import Any, TypeVar
-
-from visplan.common.stopping import exit_with_parent
 
 T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -66,3 +66,14 @@ def _start_worker() -> None:
 
 def _apply(function: Callable[[Any], Any], chunk: list[Any]) -> list[Any]:
     return [function(item) for item in chunk]
+
+
+def exit_with_parent() -> None:
+    """For a multiprocessing worker. A parent that is killed outright cannot end it."""
+
+    def watch(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=watch, args=[parent], daemon=True).start()

@@ -1,6 +1,5 @@
 """Requests to stop, which long work honours at a point where nothing is lost."""
 
-import multiprocessing
 import os
 import signal
 import threading
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from visplan.common.distributed import DistributedContext
+from visplan.common.parallel import exit_with_parent
 
 # Launchers do not pass SIGUSR1 on, and kill soon after a SIGTERM. A file reaches every node.
 STOP_FILE_VARIABLE = "VISPLAN_STOP_FILE"
@@ -71,17 +71,6 @@ def ignore_stop_requests(_worker: int) -> None:
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     exit_with_parent()
-
-
-def exit_with_parent() -> None:
-    """For a multiprocessing worker. A parent that is killed outright cannot end it."""
-
-    def watch(parent: multiprocessing.process.BaseProcess) -> None:
-        parent.join()
-        os._exit(1)
-
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=watch, args=[parent], daemon=True).start()
 
 
 def child_environment() -> dict[str, str]:

@@ -100,8 +100,9 @@ class ModelSource:
     @cached_property
     def base(self) -> "ModelSource | None":
         """The model under this one, if this is an adapter."""
-        base = self.metadata.base
-        return base and ModelSource(base_source(base, self.folder)).with_weights(base.digest)
+        if not (base := self.metadata.base):
+            return None
+        return ModelSource(base_source(base, self.folder)).with_weights(base.digest)
 
     @cached_property
     def family(self) -> type[Model]:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from visplan.common.errors import UserError
 from visplan.common.files import config_value
+from visplan.common.seeds import derive_seed
 from visplan.common.settings import Settings
 from visplan.models.decoding import seeded
 from visplan.models.devices import DevicePlacement
@@ -66,6 +67,7 @@ class Sampler(Settings):
     shift: PositiveFloat = 20.0
     loops: PositiveInt = 8  # in each step; the state carries over from one to the next
     most_loops: PositiveInt | None = None  # a step repeats its loops, up to this many, to converge
+    restarts: NonNegativeInt = 0  # from another first state, if it has still not converged
     watch: Literal["state", "drawing"] = "state"  # what has to converge
     still: PositiveFloat = 0.1  # the tolerance
     pen_down: float = Field(0.4, gt=0, lt=1)  # of full strength. Fainter strokes are doubts
@@ -272,7 +274,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
             conditioning = network.conditioning(puzzle, hint_from(noisy, time))
             if sampler.most_loops:
                 tiles = inks, layout.split(conditioning), layout.split(state)
-                state = layout.join(_loop_until_converged(network, *tiles, sampler))
+                state = layout.join(_loop_with_restarts(network, *tiles, seeds, sampler))
             else:
                 state = network.iterate(state, conditioning, connections, sampler.loops)
             strokes = network.strokes(state)
@@ -284,14 +286,35 @@ def class_name_in(folder: Path) -> str:
     return str(config_value(folder / "config.json", "_class_name"))
 
 
+def _loop_with_restarts(
+    network: LoopedNetwork,
+    inks: Sequence[Tensor],
+    conditioning: Sequence[Tensor],
+    states: Sequence[Tensor],
+    seeds: Sequence[int],
+    sampler: Sampler,
+) -> list[Tensor]:
+    """A state that goes round in a cycle stays in it, however long it loops."""
+    result, moving = list(states), list(range(len(states)))
+    for restart in range(1 + sampler.restarts * network.starts_at_random):
+        for index in moving if restart else ():
+            result[index] = network.initial_state(inks[index], derive_seed(seeds[index], restart))
+        result, moving = _loop_until_converged(network, inks, conditioning, result, moving, sampler)
+    return result
+
+
 def _loop_until_converged(
     network: LoopedNetwork,
     inks: Sequence[Tensor],
     conditioning: Sequence[Tensor],
     states: Sequence[Tensor],
+    moving: list[int],
     sampler: Sampler,
-) -> list[Tensor]:
-    """Each picture stops by itself, once `loops` more have moved nothing by more than `still`."""
+) -> tuple[list[Tensor], list[int]]:
+    """Each picture stops by itself, once `loops` more have moved nothing by more than `still`.
+
+    It returns all states, and which of them are still moving.
+    """
 
     def watched(state: Tensor, ink: Tensor) -> Tensor:
         return state if sampler.watch == "state" else network.change(network.strokes(state), ink)
@@ -300,7 +323,7 @@ def _loop_until_converged(
         is_state = sampler.watch == "state"
         return move.square().mean(-1, keepdim=True).sqrt() if is_state else move.abs()
 
-    result, moving = list(states), list(range(len(states)))
+    result = list(states)
     rounds_left = math.ceil((sampler.most_loops or sampler.loops) / sampler.loops)
     while moving and rounds_left:
         layout = network.lay_out([inks[i] for i in moving])
@@ -316,4 +339,4 @@ def _loop_until_converged(
         for index, tile in zip(moving, layout.split(state), strict=True):
             result[index] = tile
         moving = [index for index, goes_on in zip(moving, is_moving, strict=True) if goes_on]
-    return result
+    return result, moving

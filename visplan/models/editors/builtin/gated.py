@@ -53,7 +53,7 @@ def _gathered(features: Tensor, table: Tensor) -> Tensor:
 
 
 def _windows(features: Tensor, neighbours: Neighbours) -> Tensor:
-    windows: Tensor = _Windows.apply(features, neighbours)  # type: ignore[no-untyped-call]
+    windows: Tensor = _Windows.apply(features, neighbours)
     return windows
 
 

@@ -98,7 +98,9 @@ def _edges(pixels: Pixels) -> _Edges:
     across, down = (np.abs(each.take(points).astype(np.float32)) for each in (dx, dy))
     if len(points) < 3:
         whole = np.ones(grey.shape, np.uint8)
-        return _Edges(pixels, whole, (0, 0, *grey.shape[::-1]), max(grey.shape), whole > 0)
+        return _Edges(
+            pixels, whole, (0, 0, grey.shape[1], grey.shape[0]), max(grey.shape), whole > 0
+        )
     strength = np.hypot(across, down)
     is_strong = strength >= _STRONG_EDGE * np.quantile(strength, 0.85)
     hull = cv2.convexHull(np.stack(np.divmod(points[is_strong], grey.shape[1])[::-1], 1))
@@ -111,7 +113,7 @@ def _edges(pixels: Pixels) -> _Edges:
     around = cv2.dilate(inside, np.ones((5, 5), np.uint8)) > cv2.dilate(inside, None)
     shown = np.count_nonzero(is_paper & around) / max(1, np.count_nonzero(around))
     rim = cv2.arcLength(hull, closed=True)
-    length = max(rim, 1, np.count_nonzero(is_strong) - _OUTER_SHARE * shown * rim)
+    length = max(rim, 1.0, float(np.count_nonzero(is_strong) - _OUTER_SHARE * shown * rim))
     left, top, width, height = cv2.boundingRect(hull)
     box = left, top, left + width, top + height
     return _Edges(pixels, inside, box, max(2, 2 * len(within) / length), is_paper)
@@ -182,7 +184,7 @@ def pen_coverage(picture: Image.Image, target: Image.Image, box: Box) -> tuple[P
     before, after = (np.asarray(each.crop(box)) for each in (picture, target))
 
     def distance(colours: Pixels | tuple[int, ...]) -> Pixels:
-        red, green, blue = cv2.split(cv2.absdiff(before, colours))  # type: ignore[arg-type]
+        red, green, blue = cv2.split(cv2.absdiff(before, colours))
         return np.asarray(cv2.max(cv2.max(red, green), blue))
 
     change = distance(after)

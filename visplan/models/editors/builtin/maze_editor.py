@@ -111,7 +111,7 @@ class MazeEditor(editor.BuiltinEditor):
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        return editor.class_name_in(folder) == GatedEditorModel.__name__
+        return editor.class_name_in(folder) == str(GatedEditorModel.__name__)
 
     @classmethod
     def create(cls, architecture: Any) -> Self:
