@@ -109,6 +109,19 @@ def test_looping_ends_at_rest_or_at_the_limit(watch):
     assert (drawn(loops=2) != drawn(loops=10)).any()
 
 
+def test_only_a_board_that_does_not_converge_starts_again():
+    def drawn(requests=REQUESTS, **sampler):
+        editor = random_editor(block="board", patch=6, random_start=True)
+        editor.configure_sampler({"steps": 1, "most_loops": 2, **sampler})
+        return pixels(editor, requests)
+
+    assert (drawn(still=1e3, restarts=2) == drawn(still=1e3)).all()
+    restarted = drawn(still=1e-9, restarts=2)
+    assert (restarted != drawn(still=1e-9)).any()
+    singly = np.concatenate([drawn([request], still=1e-9, restarts=2) for request in REQUESTS])
+    assert np.abs(restarted - singly).max() <= 2
+
+
 @pytest.mark.parametrize(("sure", "is_speck_drawn"), [(None, True), (0.7, False)])
 def test_a_faint_stroke_is_drawn_only_where_it_joins_a_sure_one(sure, is_speck_drawn):
     strokes, paper = torch.zeros(20, 20, 1), Image.new("RGB", (20, 20), "white")

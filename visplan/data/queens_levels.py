@@ -15,7 +15,7 @@ from visplan.puzzles.queens.solver import Solver, members
 from visplan.puzzles.queens.task import QueensSettings
 
 _MOST_BYTES = 2**24
-_FROM_THE_FILE = ("size", "count", "regions")
+_FROM_THE_FILE = ("size", "count", "regions", "hardening")
 
 
 class QueensLevels(PuzzleSet):

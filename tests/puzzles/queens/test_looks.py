@@ -21,6 +21,7 @@ from visplan.data.queens_levels import QueensLevels
 from visplan.puzzles import verify
 from visplan.puzzles.queens.puzzle import Queens
 from visplan.puzzles.queens.shaping import PLANS
+from visplan.puzzles.queens.solver import Solver
 from visplan.puzzles.settings import SPLITS, split_by_hash
 
 STYLES = ["game", "tiles", "mixed"]
@@ -61,7 +62,12 @@ def altered(example):
 
 @pytest.mark.parametrize("kind", PLANS)
 @settings(max_examples=6)
-@given(size=st.integers(4, 10), split=st.sampled_from(SPLITS), seed=st.integers(0, 10**6))
+@given(
+    size=st.integers(4, 10),
+    split=st.sampled_from(SPLITS),
+    seed=st.integers(0, 10**6),
+    hardening=st.sampled_from([None, 60]),
+)
 def test_every_shape_of_region_leaves_one_solution(kind, **values):
     (example,) = generated("queens", count=1, cell_px=8, regions=kind, **values)
     regions, ours = regions_of(example), Queens.from_json(example.puzzle).queens
@@ -69,6 +75,17 @@ def test_every_shape_of_region_leaves_one_solution(kind, **values):
     assert solve(regions, banned=ours) is None
     assert all(ndimage.label(regions == region)[1] == 1 for region in range(example.size))
     assert split_by_hash(example.key) == values["split"]
+
+
+def test_hardening_lengthens_the_search_and_none_changes_nothing():
+    def boards_with(**values):
+        examples = generated("queens", size=8, count=15, cell_px=8, **values)
+        return [Queens.from_json(example.puzzle).regions for example in examples]
+
+    usual, hardened = boards_with(), boards_with(hardening=100)
+    assert boards_with(hardening=0) == usual
+    before, after = (sum(Solver(b, 8).dead_ends() for b in each) for each in (usual, hardened))
+    assert after > 1.5 * before
 
 
 def test_regions_have_the_shapes_that_they_are_named_for_and_hide_their_queens():

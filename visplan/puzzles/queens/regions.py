@@ -34,7 +34,11 @@ def _symmetries(size: int) -> list[list[int]]:
 
 
 def unique_regions(
-    placement: tuple[int, ...], split: Split, draws: Draws, kind: str = "compact"
+    placement: tuple[int, ...],
+    split: Split,
+    draws: Draws,
+    kind: str = "compact",
+    hardening: int = 0,
 ) -> tuple[int, ...]:
     """Each cell's region, numbered like its queen's row."""
     while True:
@@ -42,6 +46,8 @@ def unique_regions(
         if board.repair():
             if kind in BLOCK_COSTS:
                 board.tidy(BLOCK_COSTS[kind])
+            if hardening:
+                board.harden(hardening)
             if board.wander_into(split):
                 return tuple(board.regions)
 
@@ -100,6 +106,22 @@ class _Board:
                 now, then = (untidiness(before, cell, n, block_cost) for n in (before[cell], taker))
                 if then <= now and not self._is_safe(self._move(cell, taker)):
                     self.regions = before
+
+    def harden(self, moves: int) -> None:
+        """Tries moving single cells, and keeps each move that makes the search no shorter."""
+        size, best = self._size, Solver(self.regions, self._size).dead_ends()
+        for _ in range(moves):
+            before = self.regions.copy()
+            # Small regions are what gives a board away, so they are the likelier to grow.
+            taker = min((self._draws.below(size) for _ in range(3)), key=before.count)
+            own = [cell for cell, region in enumerate(before) if region == taker]
+            beside = [other for cell in own for other in self._beside[cell]]
+            cell = self._draws.choice([other for other in beside if before[other] != taker])
+            is_safe = cell not in self._queens and self._is_safe(self._move(cell, taker))
+            if is_safe and (count := Solver(self.regions, size).dead_ends()) >= best:
+                best = count
+            else:
+                self.regions = before
 
     def _is_safe(self, moved: list[int]) -> bool:
         """Whether just one cell has moved, and has brought no second solution."""

@@ -66,6 +66,15 @@ class Solver:
         rest = self._search([unit & free for unit in self.units if not unit & bit])
         return (solution | bit for solution in rest)
 
+    def dead_ends(self, units: list[int] | None = None) -> int:
+        """How many partial placements a whole search gives up on: a measure of difficulty."""
+        units, count = self.units if units is None else units, 0
+        for cell in members(min(units, key=int.bit_count, default=0)):
+            bit, free = 1 << cell, ~self.attacks[cell]
+            rest = [unit & free for unit in units if not unit & bit]
+            count += self.dead_ends(rest) if all(rest) else 1
+        return count
+
     def _search(self, units: list[int]) -> Iterator[int]:
         if not units:
             yield 0

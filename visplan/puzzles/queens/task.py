@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from PIL import Image
 from pydantic import Field
@@ -53,6 +53,9 @@ class QueensSettings(StyledSettings):
             "The regions' shapes: compact (the default), snaking, straight, tiny or background."
         )
     )
+    hardening: Annotated[int, Field(ge=0, le=2000)] | None = optional(
+        "How many changes of one cell's region to try, keeping those that make the board harder."
+    )
     palette: Several[Palette] | None = optional("The regions' colours: bright, pastel or close.")
 
     def _options(self) -> Options | None:
@@ -71,7 +74,7 @@ class QueensSettings(StyledSettings):
         kinds = self.regions or ("compact",)
         kind = draws.choice(kinds) if kinds[1:] else kinds[0]
         placement = random_placement(combination.size, draws)
-        regions = renumbered(unique_regions(placement, split, draws, kind))
+        regions = renumbered(unique_regions(placement, split, draws, kind, self.hardening or 0))
         return self._board(combination, frame, draws, regions=regions, solution=placement)
 
     def designed(
