@@ -1,4 +1,4 @@
-# The recipe of the shipped model visplan-maze. Meant for a CPU: a little over an hour on one core.
+# The recipe of the shipped model visplan-maze. Meant for a CPU: about an hour on one core.
 out: runs/visplan-maze
 
 model:
@@ -10,8 +10,16 @@ objective:
   warm_loops: 4
   rare_warm_loops: 160
   settling: 0.005
+  still: 0.15
 
-sampler: {steps: 1, most_loops: 4000, still: 0.15, pen_down: 0.3}
+sampler:
+  steps: 1
+  most_loops: 3000
+  still: 0.1
+  damping: 0.4
+  views: 7
+  early_exit: true
+  pen_down: 0.2
 
 data:
   train:

@@ -30,7 +30,10 @@ def pixels(editor, requests):
     return np.concatenate([np.ravel(reply.answer) for reply in editor.answer(requests)]).astype(int)
 
 
-@pytest.mark.parametrize("sampler", [{}, {"most_loops": 12, "still": 0.5}, {"views": 3}])
+@pytest.mark.parametrize(
+    "sampler",
+    [{}, {"most_loops": 12, "still": 0.5, "damping": 0.4}, {"views": 4, "early_exit": True}],
+)
 def test_batched_equals_single(sampler):
     editor = random_editor(**sampler)
     singly = np.concatenate([pixels(editor, [request]) for request in REQUESTS])
@@ -39,6 +42,18 @@ def test_batched_equals_single(sampler):
     pairs = zip(REQUESTS, EXAMPLES, strict=True)
     samples = [editor.preparer()(request, Reply(e.target_image)) for request, e in pairs]
     torch.testing.assert_close(editor(samples, 5), sum(editor([sample], 5) for sample in samples))
+
+
+@pytest.mark.parametrize(("bias", "views"), [(-1.0, 5), (-9.0, 1), (9.0, 1)])
+def test_further_views_run_only_while_strokes_are_faint(bias, views):
+    editor, seen = random_editor(steps=1, views=5, early_exit=True), []
+    torch.nn.init.normal_(editor.network.paint.weight, std=0.1)
+    torch.nn.init.constant_(editor.network.paint.bias, bias)
+    editor.network.paint.register_forward_hook(lambda *_: seen.append(1))
+    early = pixels(editor, REQUESTS[:1])
+    assert len(seen) == (views + 1) // 2
+    editor.configure_sampler({"views": views, "early_exit": False})
+    assert np.abs(early - pixels(editor, REQUESTS[:1])).max() <= 4
 
 
 def test_the_windows_gradient_is_that_of_indexing_and_settling_is_looping():

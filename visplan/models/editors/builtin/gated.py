@@ -116,7 +116,13 @@ class GatedEditorModel(LoopedNetwork):
 
     @torch.no_grad()
     def settle(
-        self, state: Tensor, conditioning: Tensor, links: Neighbours, loops: int, still: float
+        self,
+        state: Tensor,
+        conditioning: Tensor,
+        links: Neighbours,
+        loops: int,
+        still: float,
+        damping: float = 0,
     ) -> Tensor:
         """As `iterate`, but a patch rests until its window holds one that moved by `still`."""
         given = conditioning[:, : 2 * self.config.hidden].contiguous()
@@ -128,9 +134,11 @@ class GatedEditorModel(LoopedNetwork):
             table, before = links.table.index_select(0, awake), state.index_select(0, awake)
             bias, gate = given.index_select(0, awake).chunk(2, dim=1)
             after = self._updated(before, _gathered(shared, table), bias, gate)
+            moved = (torch.linalg.vector_norm(after - before, dim=1) > still).nonzero()[:, 0]
+            if damping:
+                after = normalised(after.lerp(before, damping))
             state.index_copy_(0, awake, after)
             shared.index_copy_(0, awake, after.to(shared.dtype))
-            moved = (torch.linalg.vector_norm(after - before, dim=1) > still).nonzero()[:, 0]
             is_awake = torch.zeros(len(shared), dtype=torch.bool, device=state.device)
             is_awake.index_fill_(0, table.index_select(0, moved).flatten(), True)
             if not len(awake := is_awake[:-1].nonzero()[:, 0]):

@@ -26,6 +26,7 @@ _OUTER_SHARE = 0.6  # less than 1, because the outer wall also adds to the area
 _MARGIN = 0.3  # pitches of the surroundings that are kept
 _FULL_COLOUR = 110  # levels away from every mixture of paper and ink
 _ZOOM_JITTER = 0.08
+_FAINT = 20, 110  # levels of a stroke's crest, between no stroke and a sure one
 
 
 class Lines(NamedTuple):
@@ -177,6 +178,12 @@ class LineView(NamedTuple):
         pixels = pixels[self.shift[0] :, self.shift[1] :]
         pixels = (pixels.T if self.transposed else pixels)[: self.size[1], : self.size[0]]
         return np.ascontiguousarray(pixels[:: self.steps[0], :: self.steps[1]])
+
+
+def has_faint_stroke(strokes: Pixels) -> bool:
+    """Every stroke fades at its sides, so only its crest counts."""
+    is_crest = strokes == cv2.dilate(strokes, np.ones((5, 5), np.uint8))
+    return bool((is_crest & (strokes > _FAINT[0]) & (strokes < _FAINT[1])).any())
 
 
 def pen_coverage(picture: Image.Image, target: Image.Image, box: Box) -> tuple[Pixels, Pixels]:

@@ -14,7 +14,6 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from visplan.common.parallel import batched
 from visplan.common.seeds import Draws
 from visplan.common.settings import Settings
 from visplan.models.decoding import seeded
@@ -25,7 +24,9 @@ from visplan.models.editors.builtin.gated import GatedEditorModel
 from visplan.models.editors.builtin.lines import (
     Lines,
     LineView,
+    Pixels,
     find_lines,
+    has_faint_stroke,
     pen_coverage,
     resampled,
 )
@@ -53,10 +54,13 @@ class Architecture(Settings):
 
 class Objective(editor.Objective):
     settling: NonNegativeFloat = 0.0  # the weight of a penalty on the state's last move
+    still: PositiveFloat = 0.1  # as the sampler's, for the warm loops
 
 
 class Sampler(editor.Sampler):
     views: int = Field(1, ge=1, le=64)  # each pixel gets the median of their strokes
+    early_exit: bool = False  # take further views only while that median has a faint stroke
+    damping: float = Field(0, ge=0, lt=1)  # of each update, against oscillation on long paths
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,15 @@ class _Attempt(NamedTuple):
     request: Request
     lines: Lines
     views: list[LineView]
-    inks: list[Tensor]  # one for each view
+    strokes: list[Pixels]  # for each view that has run: (stages, height, width)
+
+    def add(self, view: LineView, stages: Sequence[Tensor]) -> None:
+        size = self.views[0].size
+        self.strokes.append(np.stack([resampled(view.plane(stage), size) for stage in stages]))
+
+    def median(self) -> Pixels:
+        middle: Pixels = np.sort(self.strokes, axis=0)[len(self.strokes) // 2]
+        return middle
 
 
 class MazeEditor(editor.BuiltinEditor):
@@ -150,7 +162,7 @@ class MazeEditor(editor.BuiltinEditor):
         links = network.connections(ink, layout)
         given = network.conditioning(network.encode(ink, links), hint)
         if warm_loops := objective.draw_warm_loops(step_seed):
-            state = network.settle(state, given, links, warm_loops, self.sampler.still)
+            state = network.settle(state, given, links, warm_loops, objective.still)
             # Autocast would go on using the weights that it has just cast without gradients.
             torch.clear_autocast_cache()
         before = network.iterate(state, given, links, objective.loops - 1)
@@ -180,46 +192,55 @@ class MazeEditor(editor.BuiltinEditor):
         attempts = []
         for request in requests:
             views = viewer.views(lines := measured[id(request.image)], request.seed, count)
-            inks = [view.patches(lines.planes) for view in views]
-            attempts.append(_Attempt(request, lines, views, inks))
+            attempts.append(_Attempt(request, lines, views, []))
         return attempts
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        attempts = self._attempts(requests, count := self.sampler.views)
-        inks = [ink for attempt in attempts for ink in attempt.inks]
-        stages = list(self._sample(inks, [each.seed for each in requests for _ in range(count)]))
-        stages = [*stages[: len(stages) * self.sampler.keep_steps], stages[-1]]
+        sampler = self.sampler
+        attempts = unsure = self._attempts(requests, sampler.views)
+        # Two more at a time, because a median needs an odd number.
+        counts = range(1, sampler.views, 2) if sampler.early_exit else ()
+        for done, count in pairwise([0, *counts, sampler.views]):
+            unsure = [each for each in unsure if not done or has_faint_stroke(each.median()[-1])]
+            if unsure:
+                self._run_views(
+                    [(each, view) for each in unsure for view in each.views[done:count]]
+                )
         replies = []
-        for attempt, *strokes in zip(attempts, *(batched(s, count) for s in stages), strict=True):
-            *steps, last = (self._with_line(attempt, stage) for stage in strokes)
+        for attempt in attempts:
+            *steps, last = (self._with_line(attempt, stage) for stage in attempt.median())
             replies.append(Reply(last, steps=steps))
         return replies
+
+    def _run_views(self, work: Sequence[tuple[_Attempt, LineView]]) -> None:
+        inks = [view.patches(attempt.lines.planes) for attempt, view in work]
+        stages = list(self._sample(inks, [attempt.request.seed for attempt, _ in work]))
+        stages = [*stages[: len(stages) * self.sampler.keep_steps], stages[-1]]
+        for (attempt, view), *strokes in zip(work, *stages, strict=True):
+            attempt.add(view, strokes)
 
     @torch.no_grad()
     def roll_out(self, requests: Sequence[Request]) -> list[Rollout]:
         """From one view each. Its latents are the strokes, before they are sharpened."""
         attempts = self._attempts(requests, 1)
-        inks = [attempt.inks[0] for attempt in attempts]
+        inks = [attempt.views[0].patches(attempt.lines.planes) for attempt in attempts]
         *_, last = self._sample(inks, [request.seed for request in requests])
         times = sampling_times(self.sampler.steps, self.sampler.shift)[:-1]
         return [
             Rollout(
-                self._with_line(attempt, [strokes]),
+                self._with_line(attempt, attempt.views[0].plane(strokes)),
                 Sample({"ink": ink, "clean": strokes.cpu()}, 1),
                 times,
             )
             for attempt, ink, strokes in zip(attempts, inks, last, strict=True)
         ]
 
-    def _with_line(self, attempt: _Attempt, strokes: Sequence[Tensor]) -> Image.Image:
-        size = attempt.views[0].size
-        pairs = zip(attempt.views, strokes, strict=True)
-        planes = np.sort([resampled(view.plane(each), size) for view, each in pairs], axis=0)
-        soft = Image.fromarray(planes[len(planes) // 2])
+    def _with_line(self, attempt: _Attempt, strokes: Pixels) -> Image.Image:
+        soft = Image.fromarray(strokes)
         named = _NAMED_PEN.search(attempt.request.prompt)
         pen = _PENS[named[1].lower()] if named else pictures.colour_of(self.network.pen_ink)
-        place = pictures.View(attempt.lines.box, size)
+        place = pictures.View(attempt.lines.box, soft.size)
         return pictures.with_strokes(attempt.request.image, place, soft, pen, self.sampler)
 
     def _sample(self, inks: Sequence[Tensor], seeds: list[int]) -> Iterator[list[Tensor]]:
@@ -241,7 +262,8 @@ class MazeEditor(editor.BuiltinEditor):
             with in_bf16:
                 given = network.conditioning(puzzle, hint_from(noisy, time))
                 if sampler.most_loops:
-                    state = network.settle(state, given, links, sampler.most_loops, sampler.still)
+                    limits = sampler.most_loops, sampler.still, sampler.damping
+                    state = network.settle(state, given, links, *limits)
                 else:
                     state = network.iterate(state, given, links, sampler.loops)
                 strokes = network.strokes(state, given, links)
