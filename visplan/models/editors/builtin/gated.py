@@ -13,6 +13,7 @@ from visplan.models.editors.builtin.networks import LoopedNetwork, Strip, normal
 _WINDOW = 9  # 3×3 patches
 _PLANES = 2  # darkness and colourfulness
 _ROWS_STEP = 64  # a CPU compiles a kernel for each new size of a bf16 product
+_CPU_ROWS = 2048  # at a time, so that they stay in the cache
 
 
 class Neighbours(NamedTuple):
@@ -57,6 +58,15 @@ def _windows(features: Tensor, neighbours: Neighbours) -> Tensor:
     return windows
 
 
+def _on_windows(layer: nn.Module, features: Tensor, neighbours: Neighbours) -> Tensor:
+    """Without gradients to keep, a CPU need never hold all the windows."""
+    if torch.is_grad_enabled() or not features.is_cpu:
+        whole: Tensor = layer(_windows(features, neighbours))
+        return whole
+    padded = functional.pad(features, (0, 0, 0, 1))
+    return torch.cat([layer(_gathered(padded, part)) for part in neighbours.table.split(_CPU_ROWS)])
+
+
 class GatedEditorModel(LoopedNetwork):
     """Reading the picture is done once, and can be wide. The state that loops is narrow.
 
@@ -95,8 +105,8 @@ class GatedEditorModel(LoopedNetwork):
         return Neighbours.of(layout)
 
     def encode(self, ink: Tensor, links: Any = None) -> Tensor:
-        near = functional.gelu(self.look(_windows(2 * ink, links)))
-        far = functional.gelu(self.compare(_windows(self.narrow(near), links)))
+        near = functional.gelu(_on_windows(self.look, 2 * ink, links))
+        far = functional.gelu(_on_windows(self.compare, self.narrow(near), links))
         puzzle: Tensor = self.puzzle_in(normalised(near + far))
         return puzzle
 
@@ -128,26 +138,32 @@ class GatedEditorModel(LoopedNetwork):
         given = conditioning[:, : 2 * self.config.hidden].contiguous()
         state, shared = state.clone(), functional.pad(state.to(given.dtype), (0, 0, 0, 1))
         awake = torch.arange(len(state), device=state.device)
-        for _ in range(loops):
-            # A patch that is listed twice gets the same update twice.
-            awake = torch.cat([awake, awake[:1].expand(-len(awake) % _ROWS_STEP)])
-            table, before = links.table.index_select(0, awake), state.index_select(0, awake)
-            bias, gate = given.index_select(0, awake).chunk(2, dim=1)
+        rows = _CPU_ROWS if state.is_cpu else len(state) + _ROWS_STEP
+
+        def update(patches: Tensor) -> Tensor:
+            """It returns the windows of those that moved."""
+            table, before = links.table.index_select(0, patches), state.index_select(0, patches)
+            bias, gate = given.index_select(0, patches).chunk(2, dim=1)
             after = self._updated(before, _gathered(shared, table), bias, gate)
             moved = (torch.linalg.vector_norm(after - before, dim=1) > still).nonzero()[:, 0]
-            if damping:
-                after = normalised(after.lerp(before, damping))
-            state.index_copy_(0, awake, after)
-            shared.index_copy_(0, awake, after.to(shared.dtype))
+            after = normalised(after.lerp_(before, damping)) if damping else after
+            state.index_copy_(0, patches, after)
+            return table.index_select(0, moved).flatten()
+
+        for _ in range(loops):
+            # A patch that is listed twice in one part gets the same update twice.
+            padded = torch.cat([awake, awake[-1:].expand(-len(awake) % _ROWS_STEP)])
+            woken = torch.cat([update(part) for part in padded.split(rows)])
+            shared.index_copy_(0, awake, state.index_select(0, awake).to(shared.dtype))
             is_awake = torch.zeros(len(shared), dtype=torch.bool, device=state.device)
-            is_awake.index_fill_(0, table.index_select(0, moved).flatten(), True)
+            is_awake.index_fill_(0, woken, True)
             if not len(awake := is_awake[:-1].nonzero()[:, 0]):
                 break
         return state
 
     def logits(self, state: Tensor, conditioning: Tensor, links: Neighbours) -> Tensor:
         given = conditioning.chunk(3, dim=1)[2]
-        hidden = self.widen(_windows(state.to(given.dtype), links)) + given
+        hidden = _on_windows(self.widen, state.to(given.dtype), links) + given
         logits: Tensor = self.paint(functional.gelu(hidden)).float()
         return logits
 
