@@ -1,9 +1,9 @@
-# The recipe of the shipped model visplan-queens. Meant for a CPU: about half an hour on one core.
+# The recipe of the shipped model visplan-queens. Meant for a CPU: about an hour on one core.
 out: runs/visplan-queens
 
 model:
   family: builtin
-  architecture: {block: board, patch: 12, pen: true, random_start: true}
+  architecture: {block: board, patch: 12, width: 96, pen: true, random_start: true}
 
 objective: {loops: 6, warm_loops: 2, rare_warm_loops: 32, time_mean: 20}  # pure noise
 sampler: {steps: 1, loops: 8, most_loops: 96, restarts: 20}
@@ -12,25 +12,28 @@ data:
   train:
     - &boards
       task: queens
-      size: 6-10
+      size: 7-10
       style: mixed
-      regions: [compact, snaking, straight, tiny, background]
+      regions: [compact, snaking, snaking, straight, tiny, background, background]
+      hardening: 120  # most boards as they are first grown fall to simple elimination
       cell_px: [20, 24, 32]
       weight: 6
-    - {<<: *boards, size: 4-5, weight: 0.5}
-    - {<<: *boards, size: 4-10, style: varied, weight: 1.5}
-    - {<<: *boards, size: 8-10, style: plain, cell_px: 20, weight: 2}
+    - {<<: *boards, size: 11, weight: 0.7}
+    - {<<: *boards, size: 4-6, weight: 0.7}
+    - {<<: *boards, size: 4-10, style: varied, hardening: null, weight: 1}
+    - {<<: *boards, size: 7-10, style: plain, cell_px: 20, weight: 2}
   validation:
     task: queens
-    size: 7-10
+    size: 8-11
     style: mixed
     regions: [compact, snaking, straight, tiny, background]
+    hardening: 200
     cell_px: 32
-    count: 50
+    count: 60
   test: amaze-queens
 
 train:
-  steps: 9000
+  steps: 12000
   checkpoint_every: 500
   batch_size: 20
   repeats: 5
@@ -44,7 +47,7 @@ train:
   hold: 0.1  # the share of the steps before the learning rate starts to decay
 
 validation:
-  every: 3000
+  every: 4000
 
 eval:
   k: 5
