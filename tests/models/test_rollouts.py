@@ -70,6 +70,6 @@ def test_the_builtin_editors_rollout_holds_the_change_that_it_drew(name, asked):
     assert apart([rollout.drawing], editor.answer([asked])) == 0
     ink, clean = rollout.sample.tensors["ink"], rollout.sample.tensors["clean"]
     assert clean.abs().max() > 0.1
-    (error,) = editor.velocity_errors([noised(rollout.sample, 1.0, 0)], 0)
+    (error,) = editor.velocity_errors([noised(rollout.sample, 1.0, asked.seed)], 0)
     # The sampler only keeps the picture within its range.
     torch.testing.assert_close((ink + clean - error[0]).clamp(0, 1), ink + clean)

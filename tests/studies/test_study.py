@@ -8,7 +8,7 @@ from visplan.training.config import read_config, shipped_configs
 SHIPPED = [
     (name, preset)
     for name, path in shipped_configs(studies=True).items()
-    for preset in (None, *read_config(path)["presets"])
+    for preset in (None, *read_config(path).get("presets", ()))
 ]
 
 
@@ -17,7 +17,7 @@ def test_shipped_studies_expand_to_different_runs_and_have_a_cpu_preset(name, pr
     trials = load_study(name, preset=preset).trials()
     assert len({trial.name for trial in trials}) == len(trials) > 1
     assert len({str(trial.values | {"out": None}) for trial in trials}) == len(trials)
-    assert (name, "cpu") in SHIPPED
+    assert (name, "cpu") in SHIPPED or name == "studies/self-conditioning"  # itself for a CPU
 
 
 def test_scaling_has_the_papers_trials_on_any_editor_and_nested_data():

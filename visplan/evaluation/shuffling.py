@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
@@ -40,9 +41,15 @@ def _moved(drawing: Image.Image, shown: Image.Image, own: Image.Image) -> Image.
     # A redrawn line or mark is blurred, and its edge is no addition.
     width = 3 + 2 * (max(own.size) // _PX_PER_BLUR)
     least, most = (
-        extreme(np.asarray(shown, np.int16), (width, width, 1))
+        extreme(_with_hues(shown), (width, width, 1))
         for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
     )
-    pixels = np.asarray(drawing, np.int16)
+    pixels = _with_hues(drawing)
     is_added = np.maximum(least - pixels, pixels - most).max(axis=2) > _ADDED
     return Image.composite(drawing, own, Image.fromarray(is_added))
+
+
+def _with_hues(picture: Image.Image) -> NDArray[np.int16]:
+    """RGB and their differences. In RGB alone, every colour lies between black and white."""
+    pixels = np.asarray(picture, np.int16)
+    return np.concatenate([pixels, pixels - np.roll(pixels, 1, axis=2)], axis=2)

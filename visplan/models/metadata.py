@@ -17,7 +17,12 @@ FILE, KEYS_FILE = "visplan.json", "trained_keys.u64"
 FORMAT = 1
 
 # Sampler keys that changed what a model is shown, each with the value that it had in effect before.
-_EARLIER_DEFAULTS: dict[str, Any] = {"mrope": False, "respell": False, "pad_to_square": None}
+_EARLIER_DEFAULTS: dict[str, Any] = {
+    "mrope": False,
+    "respell": False,
+    "pad_to_square": None,
+    "restarts": 0,
+}
 
 
 def as_trained(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:

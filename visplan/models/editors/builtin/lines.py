@@ -94,7 +94,8 @@ def resampled(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 def _edges(pixels: Pixels) -> _Edges:
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    dx, dy = cv2.spatialGradient(grey)
+    # Unblurred, the two sides of a sharp line of 2 px tie, and Canny keeps only one.
+    dx, dy = cv2.spatialGradient(cv2.GaussianBlur(grey, (3, 3), 0.4))
     points = np.flatnonzero(cv2.Canny(dx, dy, _FAINTEST_EDGE, _FAINTEST_EDGE, L2gradient=True))
     across, down = (np.abs(each.take(points).astype(np.float32)) for each in (dx, dy))
     if len(points) < 3:
