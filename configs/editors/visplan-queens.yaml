@@ -6,7 +6,7 @@ model:
   architecture: {block: board, patch: 12, width: 96, pen: true, random_start: true}
 
 objective: {loops: 6, warm_loops: 2, rare_warm_loops: 32, time_mean: 20}  # pure noise
-sampler: {steps: 1, loops: 8, most_loops: 96, restarts: 20}
+sampler: {steps: 1, loops: 8, most_loops: 64, restarts: 100, restart_noise: 0.2}
 
 data:
   train:

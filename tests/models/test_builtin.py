@@ -109,17 +109,26 @@ def test_looping_ends_at_rest_or_at_the_limit(watch):
     assert (drawn(loops=2) != drawn(loops=10)).any()
 
 
-def test_only_a_board_that_does_not_converge_starts_again():
-    def drawn(requests=REQUESTS, **sampler):
-        editor = random_editor(block="board", patch=6, random_start=True)
-        editor.configure_sampler({"steps": 1, "most_loops": 2, **sampler})
-        return pixels(editor, requests)
+def board_drawn(strength, requests=REQUESTS, **sampler):
+    """By a network whose strokes are all about that strong."""
+    editor = random_editor(block="board", patch=6, random_start=True, pen=True)
+    torch.nn.init.ones_(editor.network.pen_ink)
+    torch.nn.init.normal_(editor.network.paint.weight, std=0.03)
+    torch.nn.init.constant_(editor.network.paint.bias, strength)
+    editor.configure_sampler({"steps": 1, "most_loops": 2, "pen_down": strength, **sampler})
+    return pixels(editor, requests)
 
-    assert (drawn(still=1e3, restarts=2) == drawn(still=1e3)).all()
-    restarted = drawn(still=1e-9, restarts=2)
-    assert (restarted != drawn(still=1e-9)).any()
-    singly = np.concatenate([drawn([request], still=1e-9, restarts=2) for request in REQUESTS])
-    assert np.abs(restarted - singly).max() <= 2
+
+@pytest.mark.parametrize(
+    ("strength", "still", "restarts"), [(0.9, 1e3, False), (0.9, 1e-9, True), (0.5, 1e3, True)]
+)
+def test_only_a_board_that_moves_or_is_faint_starts_again(strength, still, restarts):
+    again = board_drawn(strength, still=still, restarts=2)
+    assert (again != board_drawn(strength, still=still)).any() == restarts
+    noisy = {"still": still, "restarts": 2, "restart_noise": 1}
+    assert (board_drawn(strength, **noisy) != again).any() == restarts
+    singly = np.concatenate([board_drawn(strength, [request], **noisy) for request in REQUESTS])
+    assert np.abs(board_drawn(strength, **noisy) - singly).max() <= 2
 
 
 @pytest.mark.parametrize(("sure", "is_speck_drawn"), [(None, True), (0.7, False)])

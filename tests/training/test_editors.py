@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import ROOT, json_in, lines_in, weights
+from tests.helpers import ROOT, curve, json_in, lines_in, weights
 from tests.models.editors import EDITORS, LATENT, every_editor
 from visplan.models.editors.latent.editor import LatentEditor
 
@@ -17,7 +17,7 @@ UNTESTED = "train.steps=1", "data.validation=null", "data.test=null"
 
 @every_editor
 def test_the_debug_config_trains_resumes_evaluates_and_reports(visplan, family):
-    visplan("train", f"debug/{family}", "out=whole", "train.cache_gb=0", "data.test=null")
+    visplan("train", f"debug/{family}", "out=whole", "data.test=null")
     visplan("train", f"debug/{family}", "out=cut", *HALF)
     assert "Resuming from step 2" in visplan("train", f"debug/{family}", "out=cut").err
     torch.testing.assert_close(weights("cut"), weights("whole"), rtol=0, atol=0)
@@ -28,6 +28,10 @@ def test_the_debug_config_trains_resumes_evaluates_and_reports(visplan, family):
     assert json_in("cut/eval/summary.json")["attempts"] == 4
     assert Path("cut/eval/report.html").is_file()
     assert not Path("cut/cache").exists()
+
+    # On some CPUs, an encoding made within a training step differs in its last bits.
+    visplan("train", f"debug/{family}", "out=uncached", *HALF, *UNTESTED[1:], "train.cache_gb=0")
+    assert dict(curve("uncached", "loss")) == pytest.approx(dict(curve("whole", "loss")[:2]), 1e-4)
 
 
 @every_editor

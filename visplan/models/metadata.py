@@ -22,6 +22,7 @@ _EARLIER_DEFAULTS: dict[str, Any] = {
     "respell": False,
     "pad_to_square": None,
     "restarts": 0,
+    "restart_noise": 0.0,
 }
 
 

@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 import torch
 from PIL import Image
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from visplan.common.errors import UserError
@@ -39,6 +39,7 @@ _NETWORKS: dict[str, type[LoopedNetwork]] = {
     kind.__name__: kind for kind in (LoopedEditorModel, BoardEditorModel)
 }
 _NOISE = 0.5  # unit noise on pixels that run from −1 to 1, in units of ink
+_FAINT = 0.25, 0.75  # of a pen's full strength, between no stroke and a sure one
 
 
 class Architecture(Settings):
@@ -67,7 +68,8 @@ class Sampler(Settings):
     shift: PositiveFloat = 20.0
     loops: PositiveInt = 8  # in each step; the state carries over from one to the next
     most_loops: PositiveInt | None = None  # a step repeats its loops, up to this many, to converge
-    restarts: NonNegativeInt = 0  # from another first state, if it has still not converged
+    restarts: NonNegativeInt = 0  # from another first state, while it moves or has faint strokes
+    restart_noise: NonNegativeFloat = 0.0  # added to a restart's input, for all of its loops
     watch: Literal["state", "drawing"] = "state"  # what has to converge
     still: PositiveFloat = 0.1  # the tolerance
     pen_down: float = Field(0.4, gt=0, lt=1)  # of full strength. Fainter strokes are doubts
@@ -294,13 +296,27 @@ def _loop_with_restarts(
     seeds: Sequence[int],
     sampler: Sampler,
 ) -> list[Tensor]:
-    """A state that goes round in a cycle stays in it, however long it loops."""
-    result, moving = list(states), list(range(len(states)))
+    """A state that goes round in a cycle, or rests between two answers, stays so for ever.
+
+    Another first state often ends in the same place, and noise on the input leads elsewhere.
+    """
+    result, given, unsure = list(states), list(conditioning), list(range(len(states)))
     for restart in range(1 + sampler.restarts * network.starts_at_random):
-        for index in moving if restart else ():
-            result[index] = network.initial_state(inks[index], derive_seed(seeds[index], restart))
-        result, moving = _loop_until_converged(network, inks, conditioning, result, moving, sampler)
+        for index in unsure if restart else ():
+            seed = derive_seed(seeds[index], restart)
+            result[index] = network.initial_state(inks[index], seed)
+            noise = torch.randn(given[index].shape, generator=seeded(seed)).to(network.device)
+            given[index] = conditioning[index] + sampler.restart_noise * noise
+        result, moving = _loop_until_converged(network, inks, given, result, unsure, sampler)
+        unsure = [i for i in unsure if i in moving or _has_faint_stroke(network, result[i])]
     return result
+
+
+def _has_faint_stroke(network: LoopedNetwork, state: Tensor) -> bool:
+    if not (network.config.pen and network.starts_at_random):
+        return False
+    strongest = network.pen_ink.max() * network.strokes(state).amax(-1)  # in each patch
+    return bool(((strongest > _FAINT[0]) & (strongest < _FAINT[1])).any())
 
 
 def _loop_until_converged(
