@@ -318,6 +318,7 @@ def test_the_reference_examples_run():
     assert names["verdict"].solved
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_in_a_real_kernel(tmp_path, monkeypatch):
     import nbformat
     from nbclient import NotebookClient

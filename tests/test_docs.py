@@ -30,7 +30,7 @@ def blocks(language):
 
 def check(line):
     """Parses a command as the CLI would, and loads any config that it names."""
-    program, *words = shlex.split(line, comments=True)
+    program, *words = dropwhile(re.compile(r"[A-Z_]+=").match, shlex.split(line, comments=True))
     for path in (
         word for word in (program, *words) if re.match(r"(\.ci|configs|scripts|slurm)/", word)
     ):

@@ -192,6 +192,7 @@ def sudokus(size, question="solve"):
     return list(generated("sudoku", size=size, question=question, count=2, cell_px=40))
 
 
+@pytest.mark.slow
 def test_sudoku_is_generated_trained_evaluated_and_reported(sudoku, site, visplan, tmp_path):
     generate = "generate sudoku --size 4 --blanks 0.25 --cell-px 20 --out data".split()
     path = os.pathsep.join([str(site), str(ROOT)])

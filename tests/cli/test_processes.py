@@ -62,6 +62,7 @@ def test_help_generate_and_score_never_import_torch(visplan, tmp_path):
     assert json_in("scored/summary.json")["pass@1"] == 1
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_the_quickstart_outside_the_checkout(tmp_path):
     python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT, cwd=tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -166,6 +166,7 @@ def test_the_first_releases_results_and_runs_are_scored_again(visplan):
             assert [r.get(field) for r in new.records] == [r.get(field) for r in old]
 
 
+@pytest.mark.slow
 def test_a_study_that_has_moved_is_scored_again_with_its_table(visplan):
     Path("study.yaml").write_text("out: study\nbase: debug/builtin\ngrid: {train.steps: [0]}")
     visplan("sweep", "study.yaml")

@@ -72,6 +72,7 @@ def test_codes_ignore_the_length_of_the_codebooks_vectors_as_the_decoder_does(ed
 
 
 @pytest.mark.parametrize("think", [False, True])
+@pytest.mark.slow
 def test_it_learns_each_sources_own_plan_and_picture(editor, think):
     editor.configure_sampler(
         {"source": "tokens", "temperature": 0, "guidance": 1, "thought_tokens": 20}

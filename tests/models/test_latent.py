@@ -149,6 +149,7 @@ def test_the_trainers_prediction_and_loss_are_the_pipelines(editor, stock, famil
 
 
 @every_family
+@pytest.mark.slow
 def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
     editor = tiny(family, tmp_path / "base")
     editor.configure_sampler({"resolution": 32, "steps": 8, "guidance": 1})

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 from PIL import Image
 
@@ -37,6 +38,7 @@ def adapt(editor, folder, alpha):
     editor.save_adapter(folder)
 
 
+@pytest.mark.slow
 def test_adapters_give_our_pictures_in_plain_diffusers_and_our_logits_in_plain_peft(tmp_path):
     request, ours, snippets = REQUESTS[0], {}, {}
     for family in LATENT:

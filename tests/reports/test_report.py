@@ -131,6 +131,7 @@ def one_figure(monkeypatch):
         monkeypatch.setattr(report_figures, name, lambda *_, **__: None)
 
 
+@pytest.mark.slow
 def test_the_page_of_14_000_attempts_counts_all_and_stays_small(
     visplan, page, tmp_path, one_figure
 ):

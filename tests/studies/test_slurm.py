@@ -48,6 +48,7 @@ def submit(*arguments, status=0, **environment):
     return (done.stderr if status else done.stdout).strip()
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     Path("study.yaml").write_text(STUDY)
     out = Path('it\'s a "study"')
@@ -71,6 +72,7 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     assert "2 finished" in visplan("sweep", "study.yaml", "--slurm").out
 
 
+@pytest.mark.slow
 def test_jobs_generate_train_on_two_nodes_and_evaluate(visplan, slurm, monkeypatch):
     import torch
 

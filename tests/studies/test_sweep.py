@@ -41,6 +41,7 @@ def run_here(command, stdout, **_):
     return SimpleNamespace(returncode=status, poll=lambda: status)
 
 
+@pytest.mark.slow
 def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkeypatch):
     Path("study.yaml").write_text(STUDY)
     Path("my study").mkdir()

@@ -35,6 +35,7 @@ def test_the_debug_config_trains_resumes_evaluates_and_reports(visplan, family):
 
 
 @every_editor
+@pytest.mark.slow
 def test_it_answers_every_drawn_task_with_and_without_an_adapter(visplan, family):
     parts = "[{task: queens, size: 4}, {task: jigsaw, size: 2x1, source: geometric}]"
     test = f"data.test={parts.replace('}', ', count: 1}')}"
@@ -62,6 +63,7 @@ def test_it_answers_every_drawn_task_with_and_without_an_adapter(visplan, family
     "settings", ["lora=null train.ema=0.5", "model.quantize=nf4 train.precision=bf16"]
 )
 @pytest.mark.usefixtures("four_bits_anywhere")
+@pytest.mark.slow
 def test_full_tuning_and_a_quantised_base_train_and_reload(visplan, family, settings):
     visplan("train", f"debug/{family}", "out=run", "train.steps=2", *settings.split())
     manifest = json_in("run/eval/manifest.json")
@@ -73,6 +75,7 @@ def test_full_tuning_and_a_quantised_base_train_and_reload(visplan, family, sett
 
 
 @pytest.mark.usefixtures("compiling")
+@pytest.mark.slow
 def test_compiling_changes_nothing_and_keeps_the_names(visplan):
     # One picture size and one sample a step, because each new shape is compiled again.
     one_shape = "data.train.shape=square", "train.batch_size=1"
@@ -116,6 +119,7 @@ def figures(text):
 
 
 @pytest.mark.parametrize("family", EDITORS)
+@pytest.mark.slow
 def test_a_dry_run_fits_the_hardware_that_its_config_names_and_writes_nothing(visplan, family):
     found = figures(visplan("train", f"editors/{family}", "--dry-run").out)
     stated = re.search(r"GPUs of (\d+) GB", (ROOT / f"configs/editors/{family}.yaml").read_text())

@@ -118,6 +118,7 @@ def test_a_run_moves_between_the_fused_optimizer_and_the_plain_one(visplan, plai
 
 
 @pytest.mark.usefixtures("compiling", "gpu")
+@pytest.mark.slow
 def test_a_failing_compiler_leaves_the_run_uncompiled_unless_it_was_asked_for(visplan, plain):
     def broken(*_):
         raise OSError("no C compiler")

@@ -64,6 +64,7 @@ def command(*parts):
     return ["train", *" ".join(parts).split(), "train.precision=fp32"]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_weights_of_one_whole_or_sharded_and_resume_each_other(
     visplan, tmp_path
 ):
@@ -104,6 +105,7 @@ def test_two_ranks_give_the_weights_of_one_whole_or_sharded_and_resume_each_othe
     assert json_in("two/sharded/versions.json")["sharding"] == "FSDP2"
 
 
+@pytest.mark.slow
 def test_a_launcher_that_starts_too_few_processes_is_caught(tmp_path):
     evaluate = "--model oracle --data amaze-queens --out out".split()
     launch = [sys.executable, *LAUNCH, "--cpu", "--num_processes", "2", ROOT / "eval/run.py"]

@@ -210,6 +210,7 @@ def test_orthogonalising_keeps_directions_and_evens_their_lengths():
     torch.testing.assert_close(lengths, torch.eye(5), rtol=0.35, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_builtin_editor_learns_to_solve_unseen_mazes(visplan):
     mazes = "task: maze, size: 4, cell_px"
     visplan(

@@ -138,6 +138,7 @@ SMALL = [
 ]
 
 
+@pytest.mark.slow
 def test_real_smolvlm_answers_learns_and_reloads_in_plain_peft(visplan, smolvlm, tmp_path):
     visplan(*"generate keydoor --question locate --count 2 --split test --out data".split())
     flags = "--sampler resolution=64 --sampler temperature=0 --sampler max_tokens=8".split()
@@ -196,6 +197,7 @@ def serve(model, port):
     main()
 
 
+@pytest.mark.slow
 def test_eval_works_against_a_real_transformers_server(visplan, tmp_path):
     short = "lora=null", "train.steps=1", "data.test=null", "data.validation=null"
     visplan("train", "debug/smolvlm", "out=run", *short)

@@ -113,7 +113,7 @@ def _edges(pixels: Pixels) -> _Edges:
     is_paper = (grey > level) == (light.mean() >= _LEAST_LIGHT_PAPER)
     # The outer wall's outer side, where it shows, belongs to no cell.
     around = cv2.dilate(inside, np.ones((5, 5), np.uint8)) > cv2.dilate(inside, None)
-    shown = np.count_nonzero(is_paper & around) / max(1, np.count_nonzero(around))
+    shown = np.count_nonzero(is_paper & around) / max(1, int(np.count_nonzero(around)))
     rim = cv2.arcLength(hull, closed=True)
     length = max(rim, 1.0, float(np.count_nonzero(is_strong) - _OUTER_SHARE * shown * rim))
     left, top, width, height = cv2.boundingRect(hull)
