@@ -9,8 +9,7 @@ import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from PIL import Image
 
     from visplan.common.answers import Form
-    from visplan.data.sets import PuzzleSet
     from visplan.data.sources import Data, Row
     from visplan.evaluation.results import Results
     from visplan.puzzles.example import Verdict
@@ -211,6 +209,7 @@ def rescore(
     from visplan.common.files import claimed
     from visplan.evaluation import results as stored
     from visplan.reports.series import rewrite_tables
+    from visplan.studies.stored_puzzles import find_test_set
 
     given = _flattened(results)
     if not given:
@@ -225,7 +224,7 @@ def rescore(
         for folder in folders:
             with claimed(folder):
                 old = stored.Results.read(folder)
-                new = stored.rescore(old, known or _test_set_of(old, data, split))
+                new = stored.rescore(old, known or find_test_set(old, data, split))
                 rescored.append(new)
                 if (folder / stored.SUMMARY).exists():
                     _present(new, verbose)
@@ -279,8 +278,9 @@ def show(
     columns: list[tuple[Any, Any, str]] = []  # an example, an answer and its caption
     if isinstance(what, Results):
         from visplan.common.lists import picture_path
+        from visplan.studies.stored_puzzles import find_test_set
 
-        puzzles = what.test_set or _test_set_of(what, data, None)
+        puzzles = what.test_set or find_test_set(what, data, None)
         for record in _spread(what.records, count):
             shown = record.get("text", record.get("detail", ""))
             if record.get("file") and record["failure"] != "error":
@@ -379,95 +379,3 @@ def _present(results: Results, verbose: bool) -> None:
     else:
         for warning in text.warnings(results):
             warn(warning)
-
-
-def _test_set_of(results: Results, data: Data | None, split: Split | None) -> PuzzleSet:
-    """The puzzles that stored results answer, asked as they were then."""
-    from visplan.data.prompting import PromptFormat, ShuffledPictures
-    from visplan.puzzles.registry import task_named
-
-    records, described = results.records, results.manifest["data"]
-    forms = {task_named(record["task"]).form(record["question"]) for record in records}
-    form, problem = forms.pop() if len(forms) == 1 else None, "It holds other puzzles."
-    try:
-        for puzzles in _candidates(results, data, split):
-            if any(record["id"] not in puzzles.index_of for record in records):
-                continue
-            if puzzles[puzzles.index_of[records[0]["id"]]].key != records[0]["key"]:
-                continue
-            for step_by_step in (False, True):
-                with suppress(UserError):
-                    asked = PromptFormat(form, step_by_step).puzzles(puzzles)
-                    if asked.fingerprint() == described["fingerprint"]:
-                        return asked
-                    if (shuffled := ShuffledPictures(asked)).fingerprint() == described[
-                        "fingerprint"
-                    ]:
-                        return shuffled
-            return puzzles
-    except UserError as error:
-        problem = str(error)
-    raise UserError(
-        f"Cannot find the puzzles that {results.folder} answers, '{described['name']}'. {problem} "
-        "Give the right data with --data."
-    )
-
-
-def _candidates(results: Results, data: Data | None, split: Split | None) -> Iterator[PuzzleSet]:
-    from visplan.data.sources import MissingSplitError, open_data
-
-    folder = results.folder.resolve()
-    if data is None:
-        if (parts := _test_parts(folder)) is not None:
-            yield _open_test_parts(parts, folder)
-        data = _located(results.manifest["data"]["name"], folder)
-    elif isinstance(data, str | os.PathLike) and _path(data).suffix in (".yaml", ".yml"):
-        yield _open_test_parts(_config_test_parts(_path(data)), folder)
-        return
-    # Older manifests do not name the split.
-    for each in [split] if split else ["test", "validation", "train"]:
-        with suppress(MissingSplitError):
-            yield open_data(data, each)  # type: ignore[arg-type]
-
-
-def _located(name: str, folder: Path) -> str:
-    """A relative path started where its command ran, which is often a folder above the results."""
-    from visplan.data.generated import BENCHMARKS
-
-    if name in BENCHMARKS:
-        return name
-    nearby = (start / name for start in (*folder.parents, Path()))
-    return name if Path(name).exists() else str(next(filter(Path.exists, nearby), name))
-
-
-def _test_parts(folder: Path) -> Any:
-    """The `data.test` of the run whose results these are, or None."""
-    from visplan.common.files import config_value
-
-    run = folder.parents[2] if folder.parent.parent.name == "earlier" else folder.parent
-    if folder.name != "eval" or not (run / "run.json").is_file():
-        return None
-    if config := config_value(run / "run.json", "config"):
-        return config["data"]["test"]
-    # A run without training steps may have stored no config, but its study has.
-    files = (run / "config.yaml", run.parent.parent / "configs" / f"{run.name}.yaml")
-    return next(map(_config_test_parts, filter(Path.is_file, files)), None)
-
-
-def _config_test_parts(file: Path) -> Any:
-    from visplan.training.config import load_config
-
-    return load_config(str(file)).data.model_dump(mode="json")["test"]
-
-
-def _open_test_parts(parts: list[dict[str, Any]], folder: Path) -> PuzzleSet:
-    from visplan.training.parts import DataSettings, open_parts
-
-    if not parts:
-        raise UserError("The config has no data.test.")
-    for part in parts:
-        if isinstance(source := part.get("source"), str):
-            part["source"] = _located(source, folder)
-    puzzles = open_parts(DataSettings.parse({"train": parts, "test": parts}).test, "test")
-    assert puzzles is not None
-    return puzzles
