@@ -300,20 +300,21 @@ def _loop_with_restarts(
 
     Another first state often ends in the same place, and noise on the input leads elsewhere.
     """
-    result, given, unsure = list(states), list(conditioning), list(range(len(states)))
-    for restart in range(1 + sampler.restarts * network.starts_at_random):
-        for index in unsure if restart else ():
+    given, unsure = list(conditioning), list(range(len(states)))
+    result, moving = _loop_until_converged(network, inks, given, states, unsure, sampler)
+    for restart in range(1, 1 + sampler.restarts * network.starts_at_random):
+        unsure = [i for i in unsure if i in moving or _has_faint_stroke(network, result[i])]
+        for index in unsure:
             seed = derive_seed(seeds[index], restart)
             result[index] = network.initial_state(inks[index], seed)
             noise = torch.randn(given[index].shape, generator=seeded(seed)).to(network.device)
             given[index] = conditioning[index] + sampler.restart_noise * noise
         result, moving = _loop_until_converged(network, inks, given, result, unsure, sampler)
-        unsure = [i for i in unsure if i in moving or _has_faint_stroke(network, result[i])]
     return result
 
 
 def _has_faint_stroke(network: LoopedNetwork, state: Tensor) -> bool:
-    if not (network.config.pen and network.starts_at_random):
+    if not network.config.pen:
         return False
     strongest = network.pen_ink.max() * network.strokes(state).amax(-1)  # in each patch
     return bool(((strongest > _FAINT[0]) & (strongest < _FAINT[1])).any())
