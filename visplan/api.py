@@ -166,19 +166,28 @@ def score(
     *,
     out: PathLike | None = None,
     split: Split | None = None,
+    limit: int | None = None,
+    shape: str | Sequence[str] | None = None,
+    size: int | str | Sequence[int] | None = None,
+    question: str | Sequence[str] | None = None,
     overwrite: bool = False,
     verbose: bool = False,
 ) -> Results:
     """Judges answers that were made elsewhere.
 
     `answers` is a folder of drawings or replies whose names contain their puzzles' ids, or a CSV or
-    JSON Lines file with `id` and either `file` or `text`.
+    JSON Lines file with `id` and either `file` or `text`. Puzzles without an answer leave the score
+    between bounds, so choose the part that was answered with `limit`, `shape`, `size` or `question`.
     """
     from visplan.data import open_data
     from visplan.evaluation import scoring
+    from visplan.evaluation.selection import Selection
 
-    puzzles, listed = open_data(data, split), _path(answers)
-    return _presented(lambda: scoring.score(puzzles, listed, _folder(out), overwrite), verbose)
+    chosen = {"limit": limit, "shape": shape, "size": size, "question": question}
+    selection, whole = Selection.parse(chosen, "score"), open_data(data, split)
+    matching = selection.filtered(whole, lambda entry: entry.question)
+    puzzles, listed = selection.limited(matching, matching is whole), _path(answers)
+    return _presented(lambda: scoring.score(puzzles, listed, _folder(out)), verbose)
 
 
 def vote(

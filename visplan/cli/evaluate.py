@@ -81,8 +81,8 @@ def evaluate(
         name: What reports call the model.
         overwrite: Replace the results that the folder already holds.
         base_url: The API's address, if it is not the provider's own.
-        api_key_env: The environment variable that holds the key. Give it with --base-url, or else
-            the provider's usual key is sent there.
+        api_key_env: The environment variable that holds the key. A server at --base-url gets
+            this key and no other.
         concurrency: The number of requests in flight at once. The default is 4.
         timeout: Seconds to wait for a reply. The default is 300.
         retries: How often to retry after a timeout, a rate limit or a provider's fault. The default
@@ -104,10 +104,7 @@ def evaluate(
         "max_cost": max_cost,
     }
     options: dict[str, Any] = {
-        "limit": limit,
-        "shape": shape and ",".join(shape),
-        "size": size and ",".join(size),
-        "question": question and ",".join(question),
+        **_part_of_data(limit, shape, size, question),
         "lora": lora,
         "k": k,
         "out": out,
@@ -138,7 +135,16 @@ def evaluate(
 
 
 def score(
-    *, data: str, answers: Path, out: Path, split: Split | None = None, overwrite: bool = False
+    *,
+    data: str,
+    answers: Path,
+    out: Path,
+    split: Split | None = None,
+    limit: int | None = None,
+    shape: list[str] | None = None,
+    size: list[str] | None = None,
+    question: list[str] | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Judge answers that were made elsewhere, and report PASS@k.
 
@@ -149,9 +155,22 @@ def score(
             with the same id are attempts at one puzzle.
         out: The folder for records.jsonl, summary.json and report.html.
         split: The split to use. The default is test, or the only split that the data has.
-        overwrite: Replace the results that the folder already holds.
+        limit: Score only the sample of this size that `visplan eval --limit` takes.
+        shape: Score only puzzles of these shapes, such as square,hexagon.
+        size: Score only puzzles of these sizes, such as 8, 3-8 or 4,8,16.
+        question: Score only these questions, such as verify,plan.
+        overwrite: Replace the results that the folder already holds, once the new ones are whole.
     """
-    api.score(data, answers, out=out, split=split, overwrite=overwrite, verbose=True)
+    part = _part_of_data(limit, shape, size, question)
+    api.score(data, answers, out=out, split=split, overwrite=overwrite, verbose=True, **part)
+
+
+def _part_of_data(
+    limit: int | None, shape: list[str] | None, size: list[str] | None, question: list[str] | None
+) -> dict[str, Any]:
+    """Each of these flags may be repeated, and may hold a list."""
+    lists = {"shape": shape, "size": size, "question": question}
+    return {"limit": limit} | {name: ",".join(given) for name, given in lists.items() if given}
 
 
 def vote(

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -22,7 +23,7 @@ from visplan.common.settings import differences
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.records import DRAWINGS, Record, file_fields, only, rejudged
 from visplan.evaluation.selection import SelectedSet
-from visplan.evaluation.summary import CELL, Scores, above_chance, grouped, summarise
+from visplan.evaluation.summary import CELL, Scores, summary_of
 from visplan.models.metadata import as_trained
 from visplan.puzzles.registry import task_named
 
@@ -76,7 +77,8 @@ class Results:
     def summary(self) -> Scores:
         """Computed from the records, because a stored summary can be older than they are."""
         stored = files.read_json(path) if (path := self.folder / SUMMARY).exists() else {}
-        return _summary(self, only(stored, "leaks", "members", "unknown_ids", "unmatched_files"))
+        extra = only(stored, "leaks", "members", "unknown_ids", "unmatched_files")
+        return summary_of(self.records, self.manifest, extra) | {"format": FORMAT}
 
     def to_pandas(self) -> "pandas.DataFrame":
         """One row for each attempt."""
@@ -182,6 +184,10 @@ def describe_data(puzzles: PuzzleSet) -> dict[str, Any]:
             "puzzles": len(puzzles),
             "fingerprint": puzzles.fingerprint(),
             "equal_cells": puzzles.equal_cells,
+            "groups": [
+                dict(zip(CELL, group, strict=True)) | {"puzzles": count}
+                for group, count in Counter(entry[1:] for entry in puzzles.entries).items()
+            ],
             "splits": sorted(puzzles.splits),
             **({"selection": puzzles.selection} if isinstance(puzzles, SelectedSet) else {}),
         },
@@ -191,7 +197,10 @@ def describe_data(puzzles: PuzzleSet) -> dict[str, Any]:
 
 
 def open_results(
-    folder: Path, manifest: dict[str, Any], overwrite: bool, puzzles: PuzzleSet | None = None
+    folder: Path,
+    manifest: dict[str, Any],
+    puzzles: PuzzleSet | None = None,
+    overwrite: bool = False,
 ) -> list[Record]:
     """Starts or resumes, and returns the records that need no new attempt.
 
@@ -288,8 +297,8 @@ def finish(
     records = files.read_json_lines(folder / RECORDS)
     records.sort(key=lambda record: (puzzles.index_of[record["id"]], record["attempt"]))
     files.write_json_lines(folder / RECORDS, records)
-    results = Results(folder, _read_manifest(folder) | {"k": k}, records)
-    summary = _summary(results, counts | ({"leaks": []} if find_leaks else {}))
+    extra = counts | ({"leaks": []} if find_leaks else {})
+    summary = {"format": FORMAT} | summary_of(records, _read_manifest(folder) | {"k": k}, extra)
     OutputFolder(folder).write_json(SUMMARY, summary)
     return summary
 
@@ -310,7 +319,9 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
         ]
     manifest = {**old.manifest, "visplan": __version__, "verifier": _verifiers(old.manifest)}
     if described["data"]["fingerprint"] == manifest["data"]["fingerprint"]:
-        manifest["data"] = manifest["data"] | only(described["data"], "equal_cells", "splits")
+        manifest["data"] = manifest["data"] | only(
+            described["data"], "equal_cells", "groups", "splits"
+        )
     results = Results(folder, manifest, records, puzzles)
     if manifest == old.manifest and json.loads(json.dumps(records)) == old.records:
         notice(f"{folder}: 0 of {len(records)} verdicts changed. They were up to date.")
@@ -335,20 +346,6 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
         f"{lost} to unsolved). The earlier ones are in {backup}."
     )
     return results
-
-
-def _summary(results: Results, extra: Mapping[str, object]) -> Scores:
-    records, manifest, data = results.records, results.manifest, results.manifest["data"]
-    attempts = grouped(records, ["id"]).values()
-    summary = summarise(records, min(manifest["k"], *map(len, attempts)), data["equal_cells"])
-    summary |= {**extra, "unanswered": data["puzzles"] - len(attempts), "format": FORMAT}
-    if "leaks" in extra:
-        summary["leaks"] = above_chance(summary)
-    for place, name in enumerate(manifest["model"].get("members", ())):
-        alone = summarise([r | r["votes"][place] for r in records], 1, data["equal_cells"])
-        earlier = summary["members"] if place else []
-        summary["members"] = [*earlier, {"name": name, **only(alone, "pass@1", "bounds")}]
-    return dict(sorted(summary.items(), key=lambda item: item[0].startswith("by_")))
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

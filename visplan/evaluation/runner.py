@@ -137,7 +137,7 @@ def _start(
     if CHECKED in predictor.notes:
         kept = _open_hosted_results(out, manifest, overwrite, puzzles, predictor.unsent)
     else:
-        kept = results.open_results(out, manifest, overwrite, puzzles)
+        kept = results.open_results(out, manifest, puzzles, overwrite)
     k = max([settings.k, *(record["attempt"] + 1 for record in kept)])
     if k > settings.k:
         notice(f"{out} already holds {k} attempts at a puzzle, so k stays {k}.")
@@ -156,7 +156,7 @@ def _open_hosted_results(
         stored = files.read_json(out / results.MANIFEST)
     if isinstance(stored.get("sampler"), dict):
         manifest = manifest | {"sampler": manifest["sampler"] | only(stored["sampler"], *unsent)}
-    records = results.open_results(out, manifest, overwrite, puzzles)
+    records = results.open_results(out, manifest, puzzles, overwrite)
     if not records or stored["model"].get(CHECKED):
         return records
     kept = [record for record in records if not _may_hold_an_empty_reply(record)]

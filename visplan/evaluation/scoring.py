@@ -38,7 +38,7 @@ class Given(NamedTuple):
         return {"text": self.value} if self.column == "text" else file_fields(self.value, folder)
 
 
-def score(puzzles: PuzzleSet, answers: Path, out: Path, overwrite: bool = False) -> Results:
+def score(puzzles: PuzzleSet, answers: Path, out: Path) -> Results:
     """Writes records, a manifest and a summary to `out`."""
     by_id: dict[str, list[Given]] = defaultdict(list)
     left_out: dict[str, list[str]] = {}
@@ -61,7 +61,7 @@ def score(puzzles: PuzzleSet, answers: Path, out: Path, overwrite: bool = False)
     listed = {"model": {"name": str(answers)}, "answers": str(answers.absolute())}
     manifest = {**listed, **results.describe_data(puzzles), "k": k}
     with files.claimed(out):
-        kept = results.open_results(out, manifest, overwrite, puzzles)
+        kept = results.open_results(out, manifest, puzzles)
         for record in kept:
             attempt, now = record["attempt"], answered.get(record["id"], [])
             if attempt >= len(now) or record | now[attempt].fields(folder) != record:

@@ -24,6 +24,23 @@ _FALSE_ALARMS = 0.01  # over all the comparisons together
 _LEAST_CHANCE = 0.005  # some chances are estimates, which can be 0 where the truth is not
 
 
+def summary_of(
+    records: Sequence[Record], manifest: Mapping[str, Any], extra: Mapping[str, object]
+) -> Scores:
+    """Returns the summary of a folder of results. `extra` holds what its records do not say."""
+    data = manifest["data"]
+    attempts = grouped(records, ["id"]).values()
+    summary = summarise(records, min(manifest["k"], *map(len, attempts)), data["equal_cells"])
+    summary |= {**extra, "unanswered": data["puzzles"] - len(attempts)}
+    if "leaks" in extra:
+        summary["leaks"] = above_chance(summary)
+    for place, name in enumerate(manifest["model"].get("members", ())):
+        alone = summarise([r | r["votes"][place] for r in records], 1, data["equal_cells"])
+        earlier = summary["members"] if place else []
+        summary["members"] = [*earlier, {"name": name, **only(alone, "pass@1", "bounds")}]
+    return dict(sorted(summary.items(), key=lambda item: item[0].startswith("by_")))
+
+
 def summarise(records: Sequence[Record], k: int, equal_cells: bool = False) -> Scores:
     """Every puzzle needs at least `k` records, those of attempts that failed to run included."""
     puzzles, weights = weighted_puzzles(records, CELL if equal_cells else ())

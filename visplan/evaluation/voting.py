@@ -58,7 +58,7 @@ def vote(
         model["trained_splits"] = sorted(splits)
     manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
     with files.claimed(out):
-        kept = results.open_results(out, manifest, overwrite, puzzles)
+        kept = results.open_results(out, manifest, puzzles, overwrite)
         results.begin_writing(out, manifest, kept)
         copied = (
             _with_drawing(record, voter, place, puzzles, out)

@@ -57,7 +57,7 @@ class PlaySession:
         model = {"name": "people", "digest": "people", "people": True}
         manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
         try:
-            self._records = results.open_results(out, manifest, False, puzzles)
+            self._records = results.open_results(out, manifest, puzzles)
         except UserError as error:
             # People's answers cannot be made again, so nothing offers to replace them.
             message = str(error).replace(results.START_AGAIN, "Choose another --out.")
