@@ -96,10 +96,6 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.objective, self.sampler = self.objective_settings(), self.sampler_settings()
         self.placement, self.cache = placement or DevicePlacement(), EncodingCache()
-        # A looped model goes on from its last state when train.repeats shows it a sample again.
-        # Both are keyed by the request's seed. After each step, `to_carry` becomes `carried`.
-        self.carried: dict[int, Tensor] = {}
-        self.to_carry: dict[int, Tensor] = {}
         # In a list, because as an attribute it would register the network a second time.
         self._peft_models: list[peft.PeftModel] = []
         self._adapters: list[str] = []  # peft's names for them, lowest first. All are active
@@ -117,6 +113,18 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def answer(self, requests: Sequence[Request]) -> Sequence[Reply]:
         """One reply each, whose randomness comes from its own request's seed alone."""
+
+    # Hooks for a family that keeps state between training steps
+
+    def after_optimizer_step(self, repeats: int) -> None:
+        """The trainer calls this after each step. A sample stays in the batch `repeats` steps."""
+
+    def training_state(self) -> dict[Any, Tensor]:
+        """Returns what this process needs to resume. A checkpoint merges all processes' dicts."""
+        return {}
+
+    def load_training_state(self, state: Mapping[Any, Tensor]) -> None:
+        """Restores the merged `training_state` of all processes."""
 
     # Files
 

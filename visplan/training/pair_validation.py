@@ -31,14 +31,13 @@ def validate_pairs(
     count = min(config.validation.samples, len(pairs))
     chosen = {turn * len(pairs) // count for turn in range(count)}
     # A loss is taken one pair at a time, so that no batch size or process count changes it.
-    losses, shown, to_carry = [], [], dict(model.to_carry)
+    losses, shown = [], []
     for index in takewhile(lambda _: not should_stop(), distributed.shard(list(range(len(pairs))))):
         example, seed = pairs[index], derive_seed("validation", config.seed, index)
         request, target = pair_of(example, data.prompt_format, seed)
         sample = prepare(request, target)
         with torch.no_grad(), model.mixed_precision():
             losses.append((index, float(model([sample], seed)), sample.weight))
-        model.to_carry = dict(to_carry)
         if index in chosen:
             shown.append((index, model.answer([request])[0].answer))
     losses, shown = sorted(distributed.gather(losses)), distributed.gather(shown)

@@ -277,8 +277,7 @@ class TrainState:
             group["lr"] = group["peak_lr"] * factor
         self._optimizer.step()
         self._optimizer.zero_grad()
-        self.model.carried = self.model.to_carry if settings.repeats > 1 else {}
-        self.model.to_carry = {}
+        self.model.after_optimizer_step(settings.repeats)
         if self._ema:
             self._ema.step(parameters.values())
         # Reading a number waits for the GPU, so it comes after all the work is queued.
@@ -320,8 +319,9 @@ class TrainState:
         """The same for any world size and sharding. All processes ask, and the main one gets it."""
         state = {name: part.state_dict() for name, part in self._stateful.items()}
         state = recursively_apply(self._to_main_process, state)
-        carried = [(seed, value.to("cpu", copy=True)) for seed, value in self.model.carried.items()]
-        state["carried"] = dict(self._distributed.gather(carried))
+        own_state = self.model.training_state()
+        on_cpu = [(key, value.to("cpu", copy=True)) for key, value in own_state.items()]
+        state["carried"] = dict(self._distributed.gather(on_cpu))
         return Checkpoint(progress, self._weights(progress.step), state)
 
     @torch.no_grad()
@@ -342,7 +342,7 @@ class TrainState:
             part.load_state_dict(state[name])
         if self._ema:
             self._ema.to(self._accelerator.device)
-        self.model.carried = state.get("carried", {})
+        self.model.load_training_state(state.get("carried", {}))
 
 
 def make_accelerator(precision: Precision, unused_weights: bool = False) -> Accelerator:

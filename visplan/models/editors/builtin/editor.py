@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -28,6 +28,7 @@ from visplan.models.editors.builtin.networks import (
     LoopedNetwork,
 )
 from visplan.models.editors.builtin.pictures import View, to_patches
+from visplan.models.editors.builtin.recurrent_state import RecurrentStates
 from visplan.models.editors.flow import FlowEditor, FlowObjective, Rollout, sampling_times
 from visplan.models.interface import Reply, Request
 from visplan.models.model import MemoryFootprint, Preparer, Sample, column
@@ -136,6 +137,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
     def __init__(self, network: LoopedNetwork, placement: DevicePlacement | None = None) -> None:
         super().__init__(placement)
         self.network = network
+        self._states = RecurrentStates()
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
@@ -195,15 +197,29 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         change, state = self.network(ink, hint, layout, state, *loops)
         return layout, change, state
 
+    def after_optimizer_step(self, repeats: int) -> None:
+        self._states.end_step(keep=repeats > 1)
+
+    def training_state(self) -> dict[int, Tensor]:
+        return self._states.state_dict()
+
+    def load_training_state(self, state: Mapping[int, Tensor]) -> None:
+        self._states.load_state_dict(state)
+
+    def _starting_states(self, inks: Sequence[Tensor], seeds: Sequence[int]) -> list[Tensor]:
+        """Returns each sample's state from the previous step, or else an initial one."""
+        states = []
+        for ink, seed in zip(inks, seeds, strict=True):
+            initial = self.network.initial_state(ink, seed)
+            states.append(self._states.get(seed, initial).to(self.device))
+        return states
+
     def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
         seeds = column(samples, "seed")
         inks, hints, changes = (column(samples, name) for name in ("ink", "hint", "change"))
-        states = [
-            self.carried.get(seed, self.network.initial_state(tile, seed)).to(self.device)
-            for seed, tile in zip(seeds, inks, strict=True)
-        ]
+        states = self._starting_states(inks, seeds)
         layout, predicted, state = self._predicted(inks, hints, states, step_seed)
-        self.to_carry |= dict(zip(seeds, layout.split(state.detach().float()), strict=True))
+        self._states.record(seeds, layout.split(state.detach().float()))
         return torch.square((predicted - layout.join(changes)) * layout.mask).sum()
 
     def velocity_errors(self, samples: Sequence[Sample], step_seed: int) -> list[Tensor]:

@@ -153,10 +153,7 @@ class MazeEditor(editor.BuiltinEditor):
     def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
         network, objective, seeds = self.network, self.objective, column(samples, "seed")
         layout = network.lay_out(inks := column(samples, "ink"))
-        states = [
-            self.carried.get(seed, network.initial_state(tile, seed)).to(self.device)
-            for seed, tile in zip(seeds, inks, strict=True)
-        ]
+        states = self._starting_states(inks, seeds)
         ink, state = layout.join(inks), layout.join(states)
         hint, change = (layout.join(column(samples, name)) for name in ("hint", "change"))
         links = network.connections(ink, layout)
@@ -167,7 +164,7 @@ class MazeEditor(editor.BuiltinEditor):
             torch.clear_autocast_cache()
         before = network.iterate(state, given, links, objective.loops - 1)
         state = network.iterate(before, given, links, 1)
-        self.to_carry |= dict(zip(seeds, layout.split(state.detach()), strict=True))
+        self._states.record(seeds, layout.split(state.detach()))
 
         logits = network.logits(state, given, links)
         loss = functional.binary_cross_entropy_with_logits(logits, change, reduction="sum")
