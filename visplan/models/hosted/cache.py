@@ -1,8 +1,8 @@
 """The response cache: a hosted model's replies on disk, and what its failed tries were billed."""
 
 import hashlib
-from collections.abc import Iterator
-from itertools import count
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,52 +21,79 @@ _DIGEST = "[0-9a-f]" * 16
 
 
 class ResponseCache:
-    """The replies of one model with one sampler, saved on arrival so that none is paid twice."""
+    """Saves each reply as it arrives, so that none is paid for twice.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._out = folder, OutputFolder(folder.parent)
+    `model` holds the model's name, its endpoint and the sampler that is sent. An entry counts only
+    for the same `model`. Entries from earlier releases do not say theirs, and count for any.
+    """
 
-    def _path(self, request: Request) -> Path:
-        pixels = hashlib.sha256(request.image.tobytes()).hexdigest()
-        return self._folder / f"{digest(pixels, request.prompt, request.seed)}.json"
-
-    def has_replies(self) -> bool:
-        return any(self._folder.glob(f"{_DIGEST}.json"))
-
-    def usages(self) -> Iterator[Usage]:
-        """Of the replies and of the failed tries."""
-        for pattern in (f"{_DIGEST}.json", f"{_DIGEST}.failed-*.json"):
-            yield from (files.read_json(path)["usage"] for path in self._folder.glob(pattern))
+    def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
+        self._folder = folder
+        self._out = OutputFolder(folder.parent)
+        self._model = dict(model)
 
     def get(self, request: Request) -> Reply | None:
-        if not (path := self._path(request)).exists():
+        """Returns the stored reply to this request, if there is one."""
+        path = self._path(request)
+        if not path.exists():
+            path = self._path_of_earlier_releases(request)
+        if not path.exists():
             return None
         stored = files.read_json(path)
         check_format(stored.get("format"), FORMAT, str(path))
         answer = stored["text"]
         if answer is None:
-            answer = load_picture(path.with_suffix(".png"), str(path.with_suffix(".png")))
+            picture = path.with_suffix(".png")
+            answer = load_picture(picture, str(picture))
         elif not (answer.strip() or stored["ending"] or stored.get(CHECKED)):
             return None
         return Reply(answer, stored["thought"], ending=stored["ending"], usage=stored["usage"])
 
     def put(self, request: Request, reply: Reply) -> None:
-        path, text = self._path(request), reply.answer if isinstance(reply.answer, str) else None
-        if path.exists():  # an empty reply of an earlier release, which was paid for too
-            self.put_failed(request, files.read_json(path)["usage"])
-            self._out.adopt(self._name(path))
-        if not isinstance(reply.answer, str):
+        """Stores a reply. A picture is written first, so that an entry is always whole."""
+        path = self._path(request)
+        text = None
+        if isinstance(reply.answer, str):
+            text = reply.answer
+        else:
             self._out.write(self._name(path.with_suffix(".png")), png_bytes(reply.answer))
         rest = {"thought": reply.thought, "ending": reply.ending, "usage": reply.usage}
         self._write(path, {"text": text, **rest, CHECKED: True})
 
     def put_failed(self, request: Request, usage: Usage) -> None:
-        first = self._path(request)
-        paths = (first.with_suffix(f".failed-{number}.json") for number in count(1))
-        self._write(next(path for path in paths if not path.exists()), {"usage": usage})
+        """Stores the usage of a try that gave no reply."""
+        path = self._path(request)
+        number = 1
+        while path.with_suffix(f".failed-{number}.json").exists():
+            number += 1
+        self._write(path.with_suffix(f".failed-{number}.json"), {"usage": usage})
+
+    def reply_usages(self) -> list[Usage]:
+        """Returns the usage of each of this model's replies."""
+        return self._usages(f"{_DIGEST}.json")
+
+    def failed_usages(self) -> list[Usage]:
+        """Returns the usage of each of this model's failed tries."""
+        return self._usages(f"{_DIGEST}.failed-*.json")
+
+    def _usages(self, pattern: str) -> list[Usage]:
+        entries = [files.read_json(path) for path in self._folder.glob(pattern)]
+        return [each["usage"] for each in entries if each.get("model", self._model) == self._model]
+
+    def _path(self, request: Request) -> Path:
+        model = json.dumps(self._model, sort_keys=True)
+        name = digest(model, request.image.size, _pixels(request), request.prompt, request.seed)
+        return self._folder / f"{name}.json"
+
+    def _path_of_earlier_releases(self, request: Request) -> Path:
+        return self._folder / f"{digest(_pixels(request), request.prompt, request.seed)}.json"
 
     def _write(self, path: Path, values: dict[str, Any]) -> None:
-        self._out.write_json(self._name(path), {"format": FORMAT, **values})
+        self._out.write_json(self._name(path), {"format": FORMAT, "model": self._model, **values})
 
     def _name(self, path: Path) -> str:
         return f"{self._folder.name}/{path.name}"
+
+
+def _pixels(request: Request) -> str:
+    return hashlib.sha256(request.image.tobytes()).hexdigest()

@@ -49,6 +49,7 @@ class HostedModel:
         if not self._variable and (own_variable or not connection.base_url):
             raise UserError(f"Set {variables[0]} to your key.")
         self._key = os.environ[self._variable].strip() if self._variable else "no-key-is-set"
+        self.endpoint = kind.endpoint_for(connection.base_url)
         self.sampler = sampler.only(kind.settings)
         self.unsent = tuple(key for key, _ in sampler if key not in kind.settings)
         try:
@@ -66,13 +67,18 @@ class HostedModel:
                 "Name the variable that holds this server's key with --api-key-env."
             )
         self.form = self._provider.form
-        self._connection, self._cache = connection, ResponseCache(journal)
+        self._connection = connection
+        sent = self.sampler.model_dump(mode="json", exclude_defaults=True)
+        identity = {"name": model, "endpoint": self.endpoint, "sampler": sent}
+        self._cache = ResponseCache(journal, identity)
         self._turn, self._stopping = threading.Condition(), threading.Event()
         self._costs: list[float] = []  # of every reply and billed fault, in this run or before
         self._in_flight, self._has_answered, self._has_billed_a_fault = 0, False, False
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        self._costs = self._costs or [self._cost(usage) or 0 for usage in self._cache.usages()]
+        if not self._costs:
+            usages = self._cache.reply_usages() + self._cache.failed_usages()
+            self._costs = [self._cost(usage) or 0 for usage in usages]
         with ThreadPoolExecutor(self._connection.concurrency) as pool:
             futures = [pool.submit(self._reply, request) for request in requests]
             try:
@@ -197,7 +203,7 @@ class HostedModel:
                 f"This server ignores the token limit. Leave max_tokens out of --sampler. {detail}"
             )
         # Where other requests were answered, in this run or before, the fault is this one's alone.
-        is_rejected = info.kind == "rejected" and not self._cache.has_replies()
+        is_rejected = info.kind == "rejected" and not self._cache.reply_usages()
         if is_rejected and info.reason == "forbidden":
             raise UserError(
                 "The provider denied access (403). Check that the account may use this model, "

@@ -37,6 +37,7 @@ class Provider(ABC):
     extra: ClassVar[str]  # of visplan, which installs the SDK
     key_variables: ClassVar[tuple[str, ...]]
     domains: ClassVar[tuple[str, ...]]  # where its own keys belong
+    default_endpoint: ClassVar[str]
     url_variable: ClassVar[str] = ""  # where its SDK looks for another address
     settings: ClassVar[tuple[str, ...]]  # those of the sampler that it takes
     form: Form = "drawn"
@@ -46,6 +47,14 @@ class Provider(ABC):
         is_own = any(f".{host}".endswith(f".{domain}") for domain in self.domains)
         self.other_host = None if is_own else host
         self.name, self.sampler, self.client = name, sampler, self._client(connection, key)
+
+    @classmethod
+    def endpoint_for(cls, base_url: str | None) -> str:
+        """Returns the address that requests go to."""
+        address = base_url or os.environ.get(cls.url_variable) or cls.default_endpoint
+        if "@" in address or "?" in address:
+            raise UserError(f"Write {cls.url_variable} as http(s)://host/path, without a key.")
+        return address.rstrip("/")
 
     @abstractmethod
     def _client(self, connection: Connection, key: str) -> Any: ...
@@ -65,6 +74,7 @@ class Provider(ABC):
 class _OpenAi(Provider):
     extra, key_variables = "openai", ("OPENAI_API_KEY",)
     domains, url_variable = ("api.openai.com",), "OPENAI_BASE_URL"
+    default_endpoint = "https://api.openai.com/v1"
 
     def _client(self, connection: Connection, key: str) -> Any:
         from openai import OpenAI
@@ -167,6 +177,7 @@ class Seedream(Provider):
 
     extra, key_variables = "seedream", ("ARK_API_KEY",)
     domains, settings = ("volces.com", "bytepluses.com"), ("send_seed",)
+    default_endpoint = "https://ark.cn-beijing.volces.com/api/v3"
 
     def _client(self, connection: Connection, key: str) -> Any:
         from volcenginesdkarkruntime import Ark
@@ -192,6 +203,7 @@ class Gemini(Provider):
 
     extra, key_variables = "gemini", ("GEMINI_API_KEY", "GOOGLE_API_KEY")
     domains, url_variable = ("googleapis.com",), "GOOGLE_GEMINI_BASE_URL"
+    default_endpoint = "https://generativelanguage.googleapis.com"
     settings = (*_CHAT_SETTINGS, "output")
 
     def __init__(self, name: str, sampler: Sampler, connection: Connection, key: str) -> None:
