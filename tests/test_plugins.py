@@ -20,7 +20,6 @@ from visplan.common.errors import UserError
 from visplan.data import open_data, stream
 from visplan.puzzles import registry, rewards, verify
 
-# Written as visplan 0.1 documented it, with `_extent`, `_sample` and `_example`.
 COIN = """
 from PIL import Image
 from pydantic import Field
@@ -38,16 +37,16 @@ class CoinSettings(puzzles.PuzzleSettings):
     question: puzzles.Several[str] = ("colour",)
     dark: bool = Field(False, description="Mint dark coins.")
 
-    def _extent(self, combination):
+    def extent(self, combination):
         return puzzles.Extent(combination.size, combination.size)
 
-    def _sample(self, combination, split, frame, draws):
+    def sample(self, combination, split, frame, draws):
         while puzzles.split_by_hash(puzzles.digest(number := draws.below(10**9))) != split:
             pass
         colour = "dark" * self.dark + draws.choice(["red", "blue"])
         return Coin(**combination._asdict(), frame=frame, number=number, colour=colour)
 
-    def _example(self, puzzle_json):
+    def render(self, puzzle_json):
         coin = Coin.from_json(puzzle_json)
         image = Image.new("RGB", (coin.frame.width, coin.frame.height), coin.colour)
         return puzzles.example_of(

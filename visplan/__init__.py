@@ -2,8 +2,6 @@
 
 from importlib import import_module
 
-from visplan import deprecated  # noqa: F401  (importing it makes the old names importable)
-
 TYPE_CHECKING = False  # as in typing, which is slow to import
 if TYPE_CHECKING:
     from visplan.api import (

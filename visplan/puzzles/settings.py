@@ -35,9 +35,6 @@ _BY_RANK: tuple[Split, ...] = ("test", "train", "validation", "train", "train")
 DEFAULT_RESOLUTION = 512
 MAX_RESOLUTION = 4096
 
-# Subclasses written for visplan 0.1 define these under their private names.
-_OLD_NAMES = {"_check": "check", "_extent": "extent", "_sample": "sample", "_example": "render"}
-
 
 def check_split(split: str) -> None:
     if split not in SPLITS:
@@ -120,12 +117,6 @@ class PuzzleSettings(Settings):
     cell_px: Several[PositiveFloat] | None = None
     count: PositiveInt | None = None
     seed: int = 0
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for old, new in _OLD_NAMES.items():
-            if old in vars(cls) and new not in vars(cls):
-                setattr(cls, new, vars(cls)[old])
 
     @classmethod
     def all_choices(cls) -> dict[str, Sequence[str]]:
