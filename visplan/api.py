@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -187,7 +188,7 @@ def score(
     selection, whole = Selection.parse(chosen, "score"), open_data(data, split)
     matching = selection.filtered(whole, lambda entry: entry.question)
     puzzles, listed = selection.limited(matching, matching is whole), _path(answers)
-    return _presented(lambda: scoring.score(puzzles, listed, _folder(out)), verbose)
+    return _presented(lambda: _written(partial(scoring.score, puzzles, listed), out, overwrite), verbose)
 
 
 def vote(
@@ -204,7 +205,7 @@ def vote(
     from visplan.evaluation import voting
 
     puzzles, members = open_data(data, split), _folders_of(results)
-    return _presented(lambda: voting.vote(members, puzzles, _folder(out), overwrite), verbose)
+    return _presented(lambda: _written(partial(voting.vote, members, puzzles), out, overwrite), verbose)
 
 
 def rescore(
@@ -368,6 +369,14 @@ def _folders_of(given: object) -> list[Path]:
     from visplan.evaluation.results import Results
 
     return [each.folder if isinstance(each, Results) else _path(each) for each in _flattened(given)]
+
+
+def _written(write: Callable[[Path], Results], out: PathLike | None, overwrite: bool) -> Results:
+    from visplan.evaluation.replacement import folder_for_results, moved
+
+    with folder_for_results(_folder(out), overwrite) as folder:
+        results = write(folder)
+    return moved(results)
 
 
 def _presented(run: Callable[[], Results], verbose: bool) -> Results:

@@ -1,10 +1,13 @@
 """The processes that a launcher started for one command."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import TypeVar
 
+from visplan.common import files
 from visplan.common.errors import UserError
 
 T = TypeVar("T")
@@ -67,6 +70,10 @@ class DistributedContext:
 
     def wait(self) -> None:
         self.gather([])
+
+    def claimed(self, folder: Path) -> AbstractContextManager[None]:
+        """The main process holds the folder's lock for them all."""
+        return files.claimed(folder) if self.is_main_process else nullcontext()
 
 
 SINGLE_PROCESS = DistributedContext()

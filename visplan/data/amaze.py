@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from cachetools import LRUCache
 from PIL import Image
 
+from visplan.common.content import file_digest
 from visplan.common.errors import UserError
 from visplan.common.pictures import load_picture
 from visplan.common.seeds import digest
@@ -34,7 +34,6 @@ from visplan.puzzles.task import DrawnTask
 
 Row = dict[str, Any]
 
-_CACHED_ROWS = 12
 # AMAZE's `cell_size` is a cell's edge; ours is the width of a corridor.
 _CORRIDOR_PER_EDGE = {
     "square": 1.0,
@@ -52,9 +51,8 @@ class AmazeSet(PuzzleSet):
     def __init__(self, files: Sequence[ParquetRows], root: Path) -> None:
         self.name = str(root)
         self.rendering = "AMAZE"
-        self._places, self._contents = [], []
+        self._files, self._places, self._contents = files, [], []
         self._keys: dict[int, str] = {}
-        self._recent: LRUCache[int, Example] = LRUCache(_CACHED_ROWS)
         given_ids: list[str] = []
         kinds = []
         for file in files:
@@ -78,6 +76,9 @@ class AmazeSet(PuzzleSet):
     @abstractmethod
     def _puzzle(self, facts: Any, picture: Callable[[str], Image.Image]) -> Maze | Queens: ...
 
+    def stamp(self) -> str:
+        return digest(*(file_digest(file.path) for file in self._files))
+
     def fingerprint(self) -> str:
         # AMAZE's ids do not derive from the content.
         return digest(super().fingerprint(), *sorted(self._contents))
@@ -92,14 +93,6 @@ class AmazeSet(PuzzleSet):
         return [self._keys[index] for index in range(len(self))]
 
     def __getitem__(self, index: int) -> Example:
-        # A report shows the rows that were just scored, and decoding them costs as much as that.
-        if (example := self._recent.get(index)) is None:
-            example = self._recent[index] = self._decoded(index)
-        # Callers may draw on the pictures.
-        target = example.target_image and example.target_image.copy()
-        return replace(example, image=example.image.copy(), target_image=target)
-
-    def _decoded(self, index: int) -> Example:
         file, number = self._places[index]
         row = file[number]
         picture = cache(partial(_picture, row))

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from visplan.common.console import notice
+from visplan.common.content import file_stamp
 from visplan.common.errors import UserError
 from visplan.common.files import read_text
 from visplan.common.pictures import load_picture
@@ -114,6 +115,10 @@ class DiffThinkerSet(PuzzleSet):
 
     def puzzle_keys(self) -> list[str]:
         return self._keys
+
+    def stamp(self) -> str:
+        solutions = (self._folder / f"{entry.id}{_SOLUTION}" for entry in self.entries)
+        return digest(self.fingerprint(), *map(file_stamp, solutions))
 
     def fingerprint(self) -> str:
         contents = (digest(*content) for content in self._contents)

@@ -1,32 +1,34 @@
 """A user's own training pairs. They have no verifier, and all are checked before any is used."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
+import numpy as np
 
 from visplan.common.answers import Form
-from visplan.common.console import progress_bar, warn
+from visplan.common.console import progress_bar
+from visplan.common.content import cached_on_disk, file_stamp, picture_digest
 from visplan.common.errors import UserError
-from visplan.common.files import write_bytes
 from visplan.common.parallel import batched, usable_cores
 from visplan.common.pictures import PictureError, load_picture, resized
 from visplan.common.seeds import digest
+from visplan.data.content import Content
 from visplan.data.sets import Entry, PuzzleSet
 from visplan.puzzles.example import Example
 from visplan.puzzles.registry import OWN_PAIRS
 
 MAX_PAIRS = 2_000_000
 MAX_FILE_BYTES = 256 * 2**20
+# Beside exported puzzles: for each, its picture's digest and its key, as 64-bit numbers.
+PUZZLE_KEYS = ".visplan-keys"
 
 _MOST_THREADS, _CHUNK = 8, 64
-_MOST_STRETCH = 1.05
+_MOST_STRETCH = 1.05  # editors round each side to a multiple of 16 or 32 px, which stretches a little
 _HASH_BYTES = 8
 
 Picture = Path | bytes | None  # None where the cell is empty, or the file has no partner
@@ -59,19 +61,21 @@ class PairSource(ABC):
 def _stamp(cell: Picture | str) -> str:
     if isinstance(cell, Path):
         with suppress(OSError, ValueError):
-            status = cell.stat()
-            return f"{cell.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            return file_stamp(cell)
     return hashlib.sha256(cell).hexdigest() if isinstance(cell, bytes) else repr(cell)
 
 
 class PairSet(PuzzleSet):
-    """A pair's key is its picture and prompt, so that a held-out one is never trained on."""
+    """A pair's key is its picture and prompt. One that was exported keeps its puzzle's key."""
 
     def __init__(self, source: PairSource, name: str, form: Form) -> None:
         if not len(source):
             raise UserError(f"{name} lists no pairs.")
         self._source, self._form, self.name, self.rendering = source, form, name, "as given"
-        self._hashes = _remembered_hashes(source, name, form)
+        check = partial(_check_all, source, name, form)
+        size = 2 * _HASH_BYTES * len(source)
+        self._hashes = cached_on_disk(f"checked-pairs-{digest(source.stamp(), form)}", size, check)
+        self._exported_keys = _exported_keys(Path(name).expanduser())
 
     def __len__(self) -> int:
         return len(self._source)
@@ -97,9 +101,12 @@ class PairSet(PuzzleSet):
         image = load_picture(stored, f"The image of {place.rstrip(',')}")
         if not isinstance(target, str):
             drawn = resized(load_picture(target, f"The target of {place.rstrip(',')}"), image.size)
+        key = self._hash(2 * index)
+        if self._exported_keys:
+            key = self._exported_keys.get(picture_digest(image), key)
         return Example(
             **self._entry(index)._asdict(),
-            key=self._hash(2 * index),
+            key=key,
             prompt=prompt,
             image=image,
             target_image=None if isinstance(target, str) else drawn,
@@ -108,34 +115,34 @@ class PairSet(PuzzleSet):
         )
 
     def puzzle_keys(self) -> list[str]:
-        return [self._hash(2 * index) for index in range(len(self))]
+        keys = [self._hash(2 * index) for index in range(len(self))]
+        if not self._exported_keys:
+            return keys
+        return list(map(self._exported_keys.get, Content.of(self).pictures, keys))
+
+    def stamp(self) -> str:
+        return digest(self.fingerprint(), self._form)
 
     def fingerprint(self) -> str:
         return digest(hashlib.sha256(self._hashes).hexdigest())
 
 
-def _remembered_hashes(source: PairSource, name: str, form: Form) -> bytes:
-    """Cached on disk, so that other processes and a resumed run need not read every file again."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "visplan"
-    cached, hashes = home / f"pairs-{digest(source.stamp(), form)}.hashes", None
-    with suppress(OSError):
-        home.mkdir(parents=True, exist_ok=True)
-        with FileLock(cached.with_suffix(".lock")):
-            if cached.is_file() and cached.stat().st_size == 2 * _HASH_BYTES * len(source):
-                return cached.read_bytes()
-            write_bytes(cached, hashes := _check_all(source, name, form))
-    return hashes or _check_all(source, name, form)
+def _exported_keys(source: Path) -> dict[str, str]:
+    """Returns the puzzles' keys by picture, if these pairs come from `visplan export`."""
+    for folder in (source, *source.absolute().parents[:2]):
+        if (folder / PUZZLE_KEYS).is_file():
+            rows = np.fromfile(folder / PUZZLE_KEYS, ">u8").reshape(-1, 2).tolist()
+            return {f"{picture:016x}": f"{key:016x}" for picture, key in rows}
+    return {}
 
 
 class _Checked(NamedTuple):
     problems: list[str]
     hashes: bytes = b""  # of what the model is asked, and of the whole pair
-    is_stretched: bool = False
 
 
 def _check_all(source: PairSource, name: str, form: Form) -> bytes:
     hashes, problems, unusable = bytearray(), [], 0
-    stretched, first_stretched = 0, ""
     with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as pool, progress_bar() as bar:
         job = bar.add_task(f"Checking {Path(name).name}", total=len(source))
         for pairs in batched((source[index] for index in range(len(source))), _CHUNK):
@@ -144,23 +151,16 @@ def _check_all(source: PairSource, name: str, form: Form) -> bytes:
                 hashes += checked.hashes
                 problems += [f"{pair.place} {problem}" for problem in checked.problems]
                 unusable += bool(checked.problems)
-                stretched += checked.is_stretched
-                first_stretched = first_stretched or pair.place * checked.is_stretched
             bar.advance(job, len(pairs))
     if problems:
         heading = f"{unusable} of the {len(source)} pairs in {name} cannot be used. Mend or remove:"
         raise UserError("\n  ".join([heading, *problems]))
-    if stretched:
-        warn(
-            f"{stretched} targets have other proportions than their images, and are stretched to "
-            f"fit. The first: {first_stretched.rstrip(',')}."
-        )
     return bytes(hashes)
 
 
 def _check(pair: Pair, form: Form) -> _Checked:
     problems = [] if pair.prompt else ["has no prompt."]
-    contents, proportions = [], []
+    contents, proportions, sizes = [], [], []
     target_name = "target_image" if form == "drawn" else "target_text"
     for column, cell in (("image", pair.image), (target_name, pair.target)):
         if not cell:
@@ -177,11 +177,13 @@ def _check(pair: Pair, form: Form) -> _Checked:
                 continue
             contents.append(content)
             proportions.append(width / height)
+            sizes.append(f"{width}×{height}")
+    if proportions and max(proportions) > _MOST_STRETCH * min(proportions):
+        problems.append(f"has an image of {sizes[0]} px and a target of {sizes[1]}. Crop or pad one.")
     if problems:
         return _Checked(problems)
     key = digest(contents[0], pair.prompt)
-    is_stretched = max(proportions) > _MOST_STRETCH * min(proportions)
-    return _Checked([], bytes.fromhex(key + digest(key, contents[1])), is_stretched)
+    return _Checked([], bytes.fromhex(key + digest(key, contents[1])))
 
 
 def _read(picture: Path | bytes, name: str) -> tuple[str, tuple[int, int]]:
@@ -197,4 +199,4 @@ def _read(picture: Path | bytes, name: str) -> tuple[str, tuple[int, int]]:
             picture = picture.read_bytes()
         except OSError as error:
             raise PictureError(f"{name} cannot be read: {error.strerror}.") from error
-    return hashlib.sha256(picture).hexdigest(), load_picture(picture, name, enough_px=128).size
+    return hashlib.sha256(picture).hexdigest(), load_picture(picture, name).size

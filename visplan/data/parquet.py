@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format
 from visplan.common.pictures import load_picture, png_bytes
 from visplan.data.sets import Entry, PuzzleSet
@@ -108,10 +109,11 @@ class ParquetRows:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         number = bisect_right(self._firsts, index) - 1
-        if self._group is None or self._group[0] != number:
+        group = self._group  # which another thread may replace
+        if group is None or group[0] != number:
             with self._opened() as file:
-                self._group = number, file.read_row_group(number, use_threads=False)
-        row: dict[str, Any] = self._group[1].slice(index - self._firsts[number], 1).to_pylist()[0]
+                group = self._group = number, file.read_row_group(number, use_threads=False)
+        row: dict[str, Any] = group[1].slice(index - self._firsts[number], 1).to_pylist()[0]
         return row
 
 
@@ -135,3 +137,6 @@ class StoredSet(PuzzleSet):
 
     def puzzle_keys(self) -> list[str]:
         return self._rows.columns("key")[0]
+
+    def stamp(self) -> str:
+        return file_digest(self._rows.path)

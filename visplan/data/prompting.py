@@ -8,7 +8,7 @@ from itertools import pairwise
 from visplan.common.answers import Form
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws, digest
-from visplan.data.sets import PuzzleSet, Subset
+from visplan.data.sets import PuzzleSet, Subset, View
 from visplan.puzzles import registry
 from visplan.puzzles.example import Example
 
@@ -61,17 +61,7 @@ def _without_twins(puzzles: PuzzleSet, indices: list[int]) -> list[int]:
     return kept
 
 
-class _View(PuzzleSet):
-    def __init__(self, original: PuzzleSet) -> None:
-        self._original, self.entries = original, original.entries
-        self.name, self.rendering = original.name, original.rendering
-        self.equal_cells, self.splits = original.equal_cells, original.splits
-
-    def puzzle_keys(self) -> list[str]:
-        return self._original.puzzle_keys()
-
-
-class _Asked(_View):
+class _Asked(View):
     def __init__(self, original: PuzzleSet, prompt_format: PromptFormat) -> None:
         super().__init__(original)
         self._prompt_format = prompt_format
@@ -88,7 +78,7 @@ class _Asked(_View):
         return digest(self._original.fingerprint(), self._prompt_format.step_by_step, *questions)
 
 
-class ShuffledPictures(_View):
+class ShuffledPictures(View):
     """A control: each puzzle is asked with the picture of another of its kind."""
 
     def __init__(self, original: PuzzleSet) -> None:

@@ -60,6 +60,9 @@ class QuestionList(PuzzleSet):
     def puzzle_keys(self) -> list[str]:
         return self._keys
 
+    def stamp(self) -> str:
+        return digest(self.entries[0].question, *self._keys)
+
 
 def _item(file: object, question: object, answer: object, folder: Path, place: str) -> _Item:
     listed = (

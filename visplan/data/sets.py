@@ -6,8 +6,12 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from visplan.common.errors import UserError
 from visplan.common.seeds import digest
+from visplan.puzzles.digests import ExampleDigests
 from visplan.puzzles.example import Example
+
+_MOST_CACHED_PIXELS = 2**24  # with their targets, about 130 MB
 
 
 class Entry(NamedTuple):
@@ -28,6 +32,7 @@ class PuzzleSet(ABC):
     rendering: Any = None  # how the pictures were drawn, as JSON, for manifests
     equal_cells: bool = False  # whether each shape × size counts equally, as in a benchmark
     splits: frozenset[str] = frozenset()  # those that the puzzles come from, where that is known
+    selection: str = ""  # which part of the data the user chose, if not the whole
 
     @abstractmethod
     def __getitem__(self, index: int) -> Example: ...
@@ -49,14 +54,59 @@ class PuzzleSet(ABC):
     def index_of(self) -> dict[str, int]:
         return {entry.id: index for index, entry in enumerate(self.entries)}
 
+    def stamp(self) -> str | None:
+        """Returns a quick digest of the files that the set is read from, or None if it has none.
+
+        It changes when any example may have, so `Content` can be cached under it.
+        """
+        return None
+
     def fingerprint(self) -> str:
+        """Returns a digest of the ids, which is all that work without a `Content` is checked by."""
         return digest(*sorted(self.index_of))
+
+
+class View(PuzzleSet):
+    """The same puzzles as another set, for a subclass to show them differently."""
+
+    def __init__(self, original: PuzzleSet) -> None:
+        self._original, self.entries = original, original.entries
+        self.name, self.rendering = original.name, original.rendering
+        self.equal_cells, self.splits = original.equal_cells, original.splits
+        self.selection = original.selection
+
+    def puzzle_keys(self) -> list[str]:
+        return self._original.puzzle_keys()
+
+    def fingerprint(self) -> str:
+        return self._original.fingerprint()
+
+
+class CachedSet(View):
+    """Keeps the first examples that are read, so that a small test set is decoded only once."""
+
+    def __init__(self, original: PuzzleSet) -> None:
+        super().__init__(original)
+        self._examples: dict[int, Example] = {}
+        self._pixels = 0
+
+    def __getitem__(self, index: int) -> Example:
+        example = self._examples.get(index)
+        if example is None:
+            example = self._original[index]
+            if self._pixels >= _MOST_CACHED_PIXELS:
+                return example
+            self._examples[index] = example
+            self._pixels += example.image.width * example.image.height
+        # Callers may draw on the pictures.
+        target = example.target_image and example.target_image.copy()
+        return replace(example, image=example.image.copy(), target_image=target)
 
 
 class JoinedSet(PuzzleSet):
     """Several sets in a row. An example that is in two of them appears once.
 
-    Cells count equally only if they do so in every part.
+    Groups count equally only if they do so in every part.
     """
 
     def __init__(self, parts: Sequence[PuzzleSet], name: str) -> None:
@@ -65,9 +115,20 @@ class JoinedSet(PuzzleSet):
         for number, part in enumerate(parts):
             for index, entry in enumerate(part.entries):
                 other, place = places.setdefault(entry.id, (number, index))
+                if (other, place) == (number, index):
+                    continue
+                if other == number:
+                    raise UserError(
+                        f"Two rows of {part.name} have the id '{entry.id}'. Give each row its own."
+                    )
                 # Ids in other people's files need not derive from the puzzle.
-                if other != number and keys(other)[place] != keys(number)[index]:
+                if keys(other)[place] != keys(number)[index]:
                     places.setdefault(f"{entry.id}#{keys(number)[index]}", (number, index))
+                elif ExampleDigests.of(parts[other][place]) != ExampleDigests.of(part[index]):
+                    raise UserError(
+                        f"{parts[other].name} and {part.name} have different rows with the id "
+                        f"'{entry.id}'. Give each row its own."
+                    )
         self._parts, self._places = parts, list(places.values())
         self.entries = [
             parts[number].entries[index]._replace(id=unique_id)
@@ -86,6 +147,10 @@ class JoinedSet(PuzzleSet):
     def puzzle_keys(self) -> list[str]:
         keys = [part.puzzle_keys() for part in self._parts]
         return [keys[number][index] for number, index in self._places]
+
+    def stamp(self) -> str | None:
+        stamps = [part.stamp() for part in self._parts]
+        return digest(*map(str, stamps)) if all(stamps) else None
 
     def fingerprint(self) -> str:
         return digest(*sorted(part.fingerprint() for part in self._parts))
@@ -106,6 +171,10 @@ class Subset(PuzzleSet):
     def puzzle_keys(self) -> list[str]:
         keys = self._whole.puzzle_keys()
         return [keys[index] for index in self._indices]
+
+    def stamp(self) -> str | None:
+        stamp = self._whole.stamp()
+        return stamp and digest(stamp, *self._indices)
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self._whole.fingerprint())

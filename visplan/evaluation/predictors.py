@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from visplan.common.answers import Answer, Form
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws, digest
+from visplan.data.content import Content
 from visplan.data.prompting import PromptFormat, ShuffledPictures
 from visplan.data.sets import Entry, PuzzleSet
 from visplan.data.sources import Data, MissingSplitError, open_data
@@ -53,13 +54,14 @@ class Predictor:
     form: Form | None = None  # a baseline answers in either
     is_blind: bool = False
     runtime: dict[str, Any] = field(default_factory=dict)
-    notes: dict[str, Any] = field(default_factory=dict)  # for the manifest; they may change
+    notes: dict[str, Any] = field(default_factory=dict)  # for the manifest
     least_batch: int = 1
     is_paid: bool = False  # so it keeps each reply as it comes, and must not finish a batch to stop
     training: TrainingKeys | None = None
     trained_splits: tuple[str, ...] = ("train",)
-    is_function: bool = False  # so it takes no batches, and its digest covers only its code
+    is_function: bool = False  # so it takes no batches
     unsent: tuple[str, ...] = ()  # sampler settings that a hosted model does not take
+    response_cache: Path | None = None  # the folder of a hosted model's replies
 
 
 def replies_of(
@@ -117,7 +119,12 @@ def predictor_of(loaded: "LoadedModel") -> Predictor:
 
     model, path = loaded.model, Path(loaded.name)
     compile_for_sampling(model)
-    run = describe_run(path) if path.is_absolute() else None
+    notes: dict[str, Any] = {
+        "content": loaded.content,
+        "device": device_name(model.placement.device),
+    }
+    if path.is_absolute() and (run := describe_run(path)):
+        notes["run"] = run
     return Predictor(
         loaded.name,
         loaded.digest,
@@ -126,7 +133,7 @@ def predictor_of(loaded: "LoadedModel") -> Predictor:
         [cell.model_dump() for cell in loaded.metadata.trained_on],
         model.form,
         runtime=model.placement.describe(),
-        notes={"device": device_name(model.placement.device)} | ({"run": run} if run else {}),
+        notes=notes,
         training=loaded.training_keys,
         trained_splits=loaded.metadata.trained_splits,
     )
@@ -238,7 +245,9 @@ class EvalConfig:
                 own = partial(replies_of, predictor.attempt)
                 attempt = partial(ask_with_other_pictures, own, shuffled)
                 changed = digest(predictor.digest, "shuffled pictures")
-                predictor = replace(predictor, attempt=attempt, digest=changed)
+                # With a limit, these pictures come from puzzles that are not asked.
+                notes = predictor.notes | {"shown": Content.of(shuffled).by_id(shuffled)}
+                predictor = replace(predictor, attempt=attempt, digest=changed, notes=notes)
             else:
                 puzzles = shuffled
         return predictor, self.selection.limited(puzzles, chosen is whole)
@@ -280,8 +289,9 @@ class EvalConfig:
             partial(ask, hosted),
             hosted.sampler.model_dump(mode="json"),
             form=hosted.form,
-            notes=notes | {CHECKED: True},
+            notes=notes | {"endpoint": hosted.endpoint, CHECKED: True},
             least_batch=8 * self.connection.concurrency,
             is_paid=True,
             unsent=hosted.unsent,
+            response_cache=out / REPLIES,
         )

@@ -17,12 +17,14 @@ from typing import TYPE_CHECKING, Any, Self
 from visplan import __version__
 from visplan.common import files
 from visplan.common.console import notice, progress_bar, warn
+from visplan.common.content import changes_since
 from visplan.common.errors import UserError, check_format
 from visplan.common.outputs import OutputFolder
 from visplan.common.settings import differences
+from visplan.common.versions import software_versions
+from visplan.data.content import Content
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.records import DRAWINGS, Record, file_fields, only, rejudged
-from visplan.evaluation.selection import SelectedSet
 from visplan.evaluation.summary import CELL, Scores, summary_of
 from visplan.models.metadata import as_trained
 from visplan.puzzles.registry import task_named
@@ -33,14 +35,17 @@ if TYPE_CHECKING:
 FORMAT = 1
 MANIFEST, RECORDS, SUMMARY, REPORT = "manifest.json", "records.jsonl", "summary.json", "report.html"
 REPLIES = "replies"
+REPLACEMENT = ".replacement"  # the subfolder in which `--overwrite` makes its new results
 WRITTEN = "written.json"  # some written answers with their puzzles, for reports that lack the data
 _REPLY_ENDINGS = ("json", "png", "failed-[0-9]*.json")
 REPLY_FILES = [f"{REPLIES}/{'[0-9a-f]' * 16}.{ending}" for ending in _REPLY_ENDINGS]
 START_AGAIN = "Choose another --out, or replace those results with --overwrite."
 
-_REWRITTEN = (SUMMARY, REPORT, WRITTEN, RECORDS)
+REWRITTEN = (SUMMARY, REPORT, WRITTEN, RECORDS)
 _DRAWING = re.compile(r"([\w-]+)\.(\d+)(?:\.step-\d+)?\.png")
-_MANIFEST_KEYS = "visplan model answers data rendering verifier sampler runtime strategies seed k"
+_MANIFEST_KEYS = (
+    "visplan software model answers data rendering verifier sampler runtime strategies seed k"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +61,7 @@ class Results:
     def read(
         cls, folder: Path, read_records: Callable[[Path], list[Record]] = files.read_json_lines
     ) -> Self:
-        manifest = _read_manifest(folder)
+        manifest = read_manifest(folder)
         if not (records := read_records(folder / RECORDS)):
             raise UserError(f"{folder} has no records yet. Finish the command that writes it.")
         return cls(folder, manifest, records)
@@ -140,6 +145,19 @@ class AllAttemptsFailedError(UserError):
         )
 
 
+class OtherResultsError(UserError):
+    """The folder holds results that these settings would not have given."""
+
+    def __init__(
+        self, folder: Path, stored: dict[str, Any], changes: list[str], advice: str = START_AGAIN
+    ) -> None:
+        super().__init__(f"{folder} holds other results ({'; '.join(changes)}). {advice}")
+        self.folder, self.stored, self.changes = folder, stored, changes
+
+    def advising(self, advice: str) -> "OtherResultsError":
+        return OtherResultsError(self.folder, self.stored, self.changes, advice)
+
+
 def checked(results: Results) -> Results:
     if all(record["failure"] == "error" for record in results.records):
         raise AllAttemptsFailedError(results)
@@ -176,77 +194,115 @@ def load_results(path: str | os.PathLike[str]) -> Results:
     return results
 
 
-def describe_data(puzzles: PuzzleSet) -> dict[str, Any]:
+def describe_data(puzzles: PuzzleSet, content: Content | None = None) -> dict[str, Any]:
+    """Returns the part of a manifest that describes the test set."""
     tasks = sorted({entry.task for entry in puzzles.entries})
     return {
         "data": {
             "name": puzzles.name,
             "puzzles": len(puzzles),
+            "content": (content or Content.of(puzzles)).by_id(puzzles),
             "fingerprint": puzzles.fingerprint(),
-            "equal_cells": puzzles.equal_cells,
-            "groups": [
-                dict(zip(CELL, group, strict=True)) | {"puzzles": count}
-                for group, count in Counter(entry[1:] for entry in puzzles.entries).items()
-            ],
-            "splits": sorted(puzzles.splits),
-            **({"selection": puzzles.selection} if isinstance(puzzles, SelectedSet) else {}),
+            **_make_up(puzzles),
+            **({"selection": puzzles.selection} if puzzles.selection else {}),
         },
         "rendering": puzzles.rendering,
         "verifier": {task: task_named(task).verifier_version for task in tasks},
     }
 
 
-def open_results(
-    folder: Path,
-    manifest: dict[str, Any],
-    puzzles: PuzzleSet | None = None,
-    overwrite: bool = False,
-) -> list[Record]:
+def _make_up(puzzles: PuzzleSet) -> dict[str, Any]:
+    """Returns what weights the puzzles, and which splits they are from."""
+    sizes = Counter(entry[1:] for entry in puzzles.entries)
+    groups = [dict(zip(CELL, group, strict=True)) | {"puzzles": sizes[group]} for group in sizes]
+    return {"equal_cells": puzzles.equal_cells, "groups": groups, "splits": sorted(puzzles.splits)}
+
+
+def destination(folder: Path) -> Path:
+    """Returns where results that are written to this folder will end up."""
+    return Path(*(part for part in folder.parts if part != REPLACEMENT))
+
+
+def open_results(folder: Path, manifest: dict[str, Any], puzzles: PuzzleSet) -> list[Record]:
     """Starts or resumes, and returns the records that need no new attempt.
 
-    Answers that another verifier version scored are scored again, which takes `puzzles`.
+    Answers that another verifier version scored are scored again.
     """
-    outputs, is_scoring = OutputFolder(folder), "answers" in manifest
-    is_marked = outputs.recognise(
-        MANIFEST, _MANIFEST_KEYS.split(), _unlisted_files(folder, puzzles)
-    )
-    if puzzles and not is_scoring:
-        outputs.check_free(*_drawings_of(folder, puzzles))
-    if not is_scoring:
-        # Replies that no manifest describes, or that stay, would be taken for this model's.
-        cached = (f"{REPLIES}/{path.name}" for each in REPLY_FILES for path in folder.glob(each))
-        files.refuse_foreign_files(folder, MANIFEST, cached)
-        outputs.check_free(*REPLY_FILES if overwrite else ())
-    if not is_marked:
-        outputs.take(MANIFEST, (), _REWRITTEN)
+    is_replacement = destination(folder) != folder
+    if is_replacement:
+        _check_replaceable(destination(folder), manifest, puzzles)
+    if not _take_folder(folder, manifest, puzzles):
+        OutputFolder(folder).take(MANIFEST, (), REWRITTEN)
         return []
-    if is_scoring and Path(manifest["answers"]).resolve() == (folder / RECORDS).resolve():
-        raise UserError(f"The scores would replace {folder / RECORDS}. Choose another --out.")
-    outputs.check_free(*_REWRITTEN)
-    stored = _read_manifest(folder)
-    if overwrite:
-        if stored["model"].get("people"):
-            raise UserError(
-                f"{folder} holds people's answers, which nothing replaces. Choose another --out."
-            )
-        outputs.remove(SUMMARY)  # first, because it says that the results are complete
-        # The answers that `score` is given may be the ones that `eval` saved here.
-        outputs.remove(*_REWRITTEN, *(() if is_scoring else (DRAWINGS, REPLIES)))
-        return []
+    stored = read_manifest(folder)
     records = files.read_json_lines(folder / RECORDS)
-    if records and all(r["reason"] == "model_failed" for r in records) and not is_scoring:
-        return []  # nothing is lost, and a model that was mended is another model
-    if isinstance(stored.get("sampler"), dict):
-        stored["sampler"] |= as_trained(stored["sampler"], manifest.get("sampler") or {})
-    if changes := differences(_identity(stored), _identity(manifest)):
-        raise UserError(f"{folder} holds other results ({'; '.join(changes)}). {START_AGAIN}")
-    if records and (outdated := _verifier_changes(stored)):
-        results = Results(folder, stored | only(manifest, "answers"), records)
-        if puzzles is None:
-            raise UserError(results.verifier_warnings()[0])
+    # Scoring is quick, so unfinished scores that were to replace others are not resumed.
+    is_restarted = is_replacement and "answers" in manifest
+    changes = _changes(stored, manifest, records)
+    if changes or is_restarted:
+        if not is_replacement and _holds_answers(folder, stored, records):
+            raise OtherResultsError(folder, stored, changes)
+        OutputFolder(folder).remove(*REWRITTEN, DRAWINGS, REPLIES)
+        return []
+    outdated = _verifier_changes(stored)
+    if records and outdated:
         notice(f"The verifier has changed ({outdated}), so `visplan rescore` runs first.")
-        records = rescore(results, puzzles).records
+        old = Results(folder, stored | only(manifest, "answers"), records)
+        records = rescore(old, puzzles).records
     return [record for record in records if record["failure"] != "error"]
+
+
+def _take_folder(folder: Path, manifest: dict[str, Any], puzzles: PuzzleSet) -> bool:
+    """Refuses a folder with the user's files in the way, and says whether it has results."""
+    outputs = OutputFolder(folder)
+    unlisted = _unlisted_files(folder, puzzles)
+    has_results = outputs.recognise(MANIFEST, _MANIFEST_KEYS.split(), unlisted)
+    if "answers" not in manifest:
+        outputs.check_free(*_drawings_of(folder, puzzles))
+        # Replies that no manifest describes would be taken for this model's.
+        cached = (f"{REPLIES}/{path.name}" for each in REPLY_FILES for path in folder.glob(each))
+        if not (folder / REPLACEMENT).exists():
+            files.refuse_foreign_files(folder, MANIFEST, cached)
+    elif has_results and Path(manifest["answers"]).resolve() == (folder / RECORDS).resolve():
+        raise UserError(f"The scores would replace {folder / RECORDS}. Choose another --out.")
+    if has_results:
+        outputs.check_free(*REWRITTEN)
+    return has_results
+
+
+def _check_replaceable(folder: Path, manifest: dict[str, Any], puzzles: PuzzleSet) -> None:
+    """Refuses before any work is spent on results that could not be moved in."""
+    if not _take_folder(folder, manifest, puzzles):
+        return
+    if read_manifest(folder)["model"].get("people"):
+        raise UserError(
+            f"{folder} holds people's answers, which nothing replaces. Choose another --out."
+        )
+    if "answers" not in manifest:
+        OutputFolder(folder).check_free(*REPLY_FILES)
+
+
+def _holds_answers(folder: Path, stored: dict[str, Any], records: list[Record]) -> bool:
+    """Says whether anything would be lost. After a mistyped model or address, nothing is."""
+    if "sampler" not in stored or any(record["failure"] != "error" for record in records):
+        return True
+    return any(any(folder.glob(pattern)) for pattern in REPLY_FILES)
+
+
+def _changes(stored: dict[str, Any], manifest: dict[str, Any], records: list[Record]) -> list[str]:
+    """Returns each difference that keeps the stored records from being this manifest's."""
+    before, now = _identity(stored), _identity(manifest)
+    if isinstance(before["sampler"], dict):
+        before["sampler"] = before["sampler"] | as_trained(before["sampler"], now["sampler"] or {})
+    # Where the content is recorded, the names that stood for it no longer count.
+    for content, name in (("data", "data.fingerprint"), ("model.endpoint", "model.base_url")):
+        if content in before:
+            before.pop(name, None)
+    changes = changes_since(before, now)
+    attempts = max((record["attempt"] + 1 for record in records), default=0)
+    if "sampler" in manifest and attempts > manifest["k"]:
+        changes.append(f"k: {attempts} -> {manifest['k']}")
+    return changes
 
 
 def recognised(folder: Path) -> OutputFolder:
@@ -258,8 +314,8 @@ def recognised(folder: Path) -> OutputFolder:
 
 def _unlisted_files(folder: Path, puzzles: PuzzleSet | None) -> Iterator[str]:
     """The patterns of what an earlier release wrote here, without listing it."""
-    stored = _read_manifest(folder)
-    yield from _REWRITTEN
+    stored = read_manifest(folder)
+    yield from REWRITTEN
     yield from (f"earlier/verdicts-[0-9]*/{name}" for name in (MANIFEST, RECORDS, SUMMARY, REPORT))
     if "answers" in stored:
         return
@@ -286,7 +342,11 @@ def _drawings_of(folder: Path, puzzles: PuzzleSet) -> dict[str, tuple[str, int]]
 
 
 def begin_writing(folder: Path, manifest: dict[str, Any], kept: list[Record]) -> None:
-    files.write_json(folder / MANIFEST, {"format": FORMAT, "visplan": __version__, **manifest})
+    software = read_manifest(folder).get("software", []) if kept else []
+    if software_versions() not in software:
+        software.append(software_versions())
+    header = {"format": FORMAT, "visplan": __version__}
+    files.write_json(folder / MANIFEST, header | manifest | {"software": software})
     files.write_json_lines(OutputFolder(folder).reserve(RECORDS), kept)
 
 
@@ -298,30 +358,24 @@ def finish(
     records.sort(key=lambda record: (puzzles.index_of[record["id"]], record["attempt"]))
     files.write_json_lines(folder / RECORDS, records)
     extra = counts | ({"leaks": []} if find_leaks else {})
-    summary = {"format": FORMAT} | summary_of(records, _read_manifest(folder) | {"k": k}, extra)
+    summary = {"format": FORMAT} | summary_of(records, read_manifest(folder) | {"k": k}, extra)
     OutputFolder(folder).write_json(SUMMARY, summary)
     return summary
 
 
 def rescore(old: Results, puzzles: PuzzleSet) -> Results:
     """Judges the stored answers with today's verifiers. The caller holds the folder's lock."""
-    folder, described, example_at = (
-        old.folder,
-        describe_data(puzzles),
-        lru_cache(1)(puzzles.__getitem__),
-    )
+    folder, example_at = old.folder, lru_cache(1)(puzzles.__getitem__)
     outputs = recognised(folder)
-    outputs.check_free(*_REWRITTEN)
+    outputs.check_free(*REWRITTEN)
     with progress_bar() as bar:
         records = [
             rejudged(record, example_at(puzzles.index_of[record["id"]]), old.pictures)
             for record in bar.track(old.records, description="Scoring again")
         ]
     manifest = {**old.manifest, "visplan": __version__, "verifier": _verifiers(old.manifest)}
-    if described["data"]["fingerprint"] == manifest["data"]["fingerprint"]:
-        manifest["data"] = manifest["data"] | only(
-            described["data"], "equal_cells", "groups", "splits"
-        )
+    if puzzles.fingerprint() == manifest["data"]["fingerprint"]:
+        manifest["data"] = manifest["data"] | _make_up(puzzles)
     results = Results(folder, manifest, records, puzzles)
     if manifest == old.manifest and json.loads(json.dumps(records)) == old.records:
         notice(f"{folder}: 0 of {len(records)} verdicts changed. They were up to date.")
@@ -348,7 +402,7 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
     return results
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = files.read_json(folder / MANIFEST)
     check_format(manifest.get("format"), FORMAT, str(folder / MANIFEST))
     if not {"model", "data", "verifier"} <= set(manifest):
@@ -357,12 +411,17 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _identity(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """What must match for two records to belong together. Names may change when folders move."""
-    settings = {key: manifest.get(key) for key in ("sampler", "runtime", "strategies", "seed")}
-    return {
-        "model": manifest["model"].get("digest"),
-        "data": manifest["data"]["fingerprint"],
-    } | settings
+    """Returns what must match for two records to belong together. Names and paths may change."""
+    model, data = manifest["model"], manifest["data"]
+    identity = {"model": model.get("digest"), "data.fingerprint": data["fingerprint"]}
+    if "content" in data:
+        identity["data"] = data["content"]
+    for key in ("content", "endpoint", "base_url", "shown"):
+        if key in model:
+            identity[f"model.{key}"] = model[key]
+    for key in ("sampler", "runtime", "strategies", "seed"):
+        identity[key] = manifest.get(key)
+    return identity
 
 
 def _verifiers(manifest: Mapping[str, Any]) -> dict[str, int]:

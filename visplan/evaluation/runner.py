@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
@@ -16,9 +16,10 @@ from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.errors import UserError, explaining_memory
 from visplan.common.parallel import batched
 from visplan.common.seeds import derive_seed
-from visplan.common.settings import Settings, as_list, check_choices
+from visplan.common.settings import Settings, as_list, check_choices, differences
 from visplan.common.stopping import StoppedError, stop_requests
-from visplan.data.sets import PuzzleSet
+from visplan.data.content import Content
+from visplan.data.sets import CachedSet, PuzzleSet
 from visplan.evaluation import results
 from visplan.evaluation.predictors import Attempter, Predictor, replies_of
 from visplan.evaluation.records import (
@@ -33,6 +34,7 @@ from visplan.evaluation.records import (
 )
 from visplan.evaluation.results import Results
 from visplan.evaluation.strategies import STRATEGIES, check_written, further_passes
+from visplan.models.function import how_to_resume
 from visplan.models.hosted.cache import CHECKED
 from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
@@ -58,113 +60,170 @@ class EvalSettings(Settings):
         return tuple(sorted(check_choices(names, STRATEGIES)))
 
 
+class _Progress(NamedTuple):
+    done: set[tuple[int, int]]  # each a puzzle's index and an attempt's number
+    trained_ids: set[str]  # of the puzzles that the model was trained on
+
+
 def evaluate(
     predictor: Predictor,
     puzzles: PuzzleSet,
     out: Path,
     settings: EvalSettings,
-    overwrite: bool = False,
     distributed: DistributedContext = SINGLE_PROCESS,
 ) -> Results:
     """Writes records, drawings, a manifest and a summary to `out`. Every process gets them."""
     if settings.strategies:
         check_written({(entry.task, entry.question) for entry in puzzles.entries})
-    is_main, example_at = distributed.is_main_process, lru_cache(1)(puzzles.__getitem__)
-    with files.claimed(out) if is_main else nullcontext():
-        progress = _start(predictor, puzzles, out, settings, overwrite) if is_main else None
-        k, done = distributed.broadcast(progress) or (0, set())
-        jobs = [(index, attempt) for index in range(len(puzzles)) for attempt in range(k)]
-        # Batches keep their members on a resume, so rounding in the model is the same too.
-        size = 1 if predictor.is_function else max(settings.batch_size, predictor.least_batch)
-        batches = [[job for job in whole if job not in done] for whole in batched(jobs, size)]
-        with (
-            progress_bar(is_main and len(done) < len(jobs)) as bar,
-            stop_requests(distributed, at_once=predictor.is_paid) as stop,
-        ):
-            task = bar.add_task("Evaluating", total=len(jobs), completed=len(done))
-            started = time.perf_counter()
-            for number, turn in enumerate(batched(filter(None, batches), distributed.world_size)):
-                if status := stop.agreed():
-                    raise StoppedError(f"Stopped, with the attempts so far kept in {out}.", status)
-                records = []
-                for batch in distributed.shard(turn):
-                    tries = [(example_at(index), attempt) for index, attempt in batch]
-                    records += record_attempts(
-                        predictor.attempt, tries, settings.seed, settings.strategies, out
-                    )
-                for record in records:
-                    if (
-                        predictor.training
-                        and predictor.training.describe([record["key"]])["overlap"]
-                    ):
-                        record["seen_in_training"] = True
-                records = distributed.gather(records)
-                if is_main:
-                    files.append_json_lines(out / results.RECORDS, records)
-                bar.advance(task, len(records))
-                if is_main and number == 0:
-                    _announce_time(started, len(records), len(jobs) - len(done) - len(records))
+    puzzles = CachedSet(puzzles)
+    is_main = distributed.is_main_process
+    with distributed.claimed(out):
+        progress = distributed.broadcast(
+            _start(predictor, puzzles, out, settings) if is_main else None
+        )
+        assert progress is not None
+        _make_attempts(predictor, puzzles, out, settings, progress, distributed)
+        finished = None
         if is_main:
-            results.finish(out, puzzles, k, find_leaks=predictor.is_blind)
-        (finished,) = distributed.gather([Results.read(out)] if is_main else [])
+            results.finish(out, puzzles, settings.k, find_leaks=predictor.is_blind)
+            finished = Results.read(out)
+        finished = distributed.broadcast(finished)
+    assert finished is not None
     return results.checked(replace(finished, test_set=puzzles))
 
 
+def _start(predictor: Predictor, puzzles: PuzzleSet, out: Path, settings: EvalSettings) -> _Progress:
+    """Writes the manifest, after checking that any stored records belong to it."""
+    content = Content.of(puzzles)
+    model: dict[str, Any] = {"name": predictor.name, "digest": predictor.digest}
+    trained_ids = set()
+    if predictor.training is not None:
+        examples = zip(puzzles.entries, puzzles.puzzle_keys(), content.pictures, strict=True)
+        for entry, key, picture in examples:
+            if predictor.training.includes(key, picture):
+                trained_ids.add(entry.id)
+        distinct = len(predictor.training.keys)
+        model["training"] = {"distinct_puzzles": distinct, "overlap": len(trained_ids)}
+        model["trained_splits"] = list(predictor.trained_splits)
+    manifest: dict[str, Any] = {
+        "model": model | {"trained_on": predictor.trained_on, **predictor.notes},
+        **results.describe_data(puzzles, content),
+        "sampler": predictor.sampler,
+        "runtime": predictor.runtime,
+        "strategies": list(settings.strategies),
+        "seed": settings.seed,
+        "k": settings.k,
+    }
+    if predictor.response_cache:
+        kept = _open_hosted_results(predictor, out, manifest, puzzles)
+    elif predictor.is_function:
+        kept = _open_function_results(out, manifest, puzzles)
+    else:
+        kept = results.open_results(out, manifest, puzzles)
+    results.begin_writing(out, manifest, kept)
+    done = {(puzzles.index_of[record["id"]], record["attempt"]) for record in kept}
+    return _Progress(done, trained_ids)
+
+
+def _make_attempts(
+    predictor: Predictor,
+    puzzles: PuzzleSet,
+    out: Path,
+    settings: EvalSettings,
+    progress: _Progress,
+    distributed: DistributedContext,
+) -> None:
+    """Makes the attempts that are not done yet, and appends their records batch by batch."""
+    jobs = [(index, attempt) for index in range(len(puzzles)) for attempt in range(settings.k)]
+    left = len(jobs) - len(progress.done)
+    batch_size = 1 if predictor.is_function else max(settings.batch_size, predictor.least_batch)
+    # Batches keep their members on a resume, so rounding in the model is the same too.
+    batches = []
+    for whole_batch in batched(jobs, batch_size):
+        batch = [job for job in whole_batch if job not in progress.done]
+        if batch:
+            batches.append(batch)
+
+    example_at = lru_cache(1)(puzzles.__getitem__)
+    is_main = distributed.is_main_process
+    with (
+        progress_bar(is_main and left > 0) as bar,
+        stop_requests(distributed, at_once=predictor.is_paid) as stop,
+    ):
+        task = bar.add_task("Evaluating", total=len(jobs), completed=len(progress.done))
+        started = time.perf_counter()
+        for turn, one_for_each_process in enumerate(batched(batches, distributed.world_size)):
+            if status := stop.agreed():
+                raise StoppedError(f"Stopped, with the attempts so far kept in {out}.", status)
+            records = []
+            for batch in distributed.shard(one_for_each_process):
+                tries = [(example_at(index), attempt) for index, attempt in batch]
+                records += record_attempts(
+                    predictor.attempt, tries, settings.seed, settings.strategies, out
+                )
+            records = distributed.gather(records)
+            for record in records:
+                if record["id"] in progress.trained_ids:
+                    record["seen_in_training"] = True
+            if is_main:
+                files.append_json_lines(out / results.RECORDS, records)
+                bar.advance(task, len(records))
+                if turn == 0:
+                    _announce_time(started, len(records), left - len(records))
+
+
 def _announce_time(started: float, made: int, left: int) -> None:
-    if (seconds := (time.perf_counter() - started) * left / made) >= _WORTH_ANNOUNCING:
+    seconds = (time.perf_counter() - started) * left / made
+    if seconds >= _WORTH_ANNOUNCING:
         notice(
             f"Expected time: about {duration(seconds)} for the other {left:,} attempts, "
             "judging by the first batch."
         )
 
 
-def _start(
-    predictor: Predictor, puzzles: PuzzleSet, out: Path, settings: EvalSettings, overwrite: bool
-) -> tuple[int, set[tuple[int, int]]]:
-    """Returns k, and the attempts that are done: each a puzzle's index and an attempt's number."""
-    model: dict[str, Any] = {"name": predictor.name, "digest": predictor.digest}
-    if predictor.training is not None:
-        model["training"] = predictor.training.describe(puzzles.puzzle_keys())
-        model["trained_splits"] = list(predictor.trained_splits)
-    manifest: dict[str, Any] = {
-        "model": model | {"trained_on": predictor.trained_on, **predictor.notes},
-        **results.describe_data(puzzles),
-        "sampler": predictor.sampler,
-        "runtime": predictor.runtime,
-        "strategies": list(settings.strategies),
-        "seed": settings.seed,
-    }
-    if CHECKED in predictor.notes:
-        kept = _open_hosted_results(out, manifest, overwrite, puzzles, predictor.unsent)
-    else:
-        kept = results.open_results(out, manifest, puzzles, overwrite)
-    k = max([settings.k, *(record["attempt"] + 1 for record in kept)])
-    if k > settings.k:
-        notice(f"{out} already holds {k} attempts at a puzzle, so k stays {k}.")
-    if kept and predictor.is_function:
-        notice(f"Resuming {out}. If the function has changed since, use overwrite.")
-    results.begin_writing(out, manifest | {"k": k}, kept)
-    return k, {(puzzles.index_of[record["id"]], record["attempt"]) for record in kept}
+def _open_function_results(out: Path, manifest: dict[str, Any], puzzles: PuzzleSet) -> list[Record]:
+    try:
+        kept = results.open_results(out, manifest, puzzles)
+    except results.OtherResultsError as error:
+        stored = error.stored["model"].get("digest")
+        if stored == manifest["model"]["digest"] or "sampler" not in error.stored:
+            raise
+        raise error.advising(f"{how_to_resume(stored)} {results.START_AGAIN}") from None
+    if kept:
+        notice(f"Resuming {out}. If what the function depends on has changed, use overwrite.")
+    return kept
 
 
 def _open_hosted_results(
-    out: Path, manifest: dict[str, Any], overwrite: bool, puzzles: PuzzleSet, unsent: Sequence[str]
+    predictor: Predictor, out: Path, manifest: dict[str, Any], puzzles: PuzzleSet
 ) -> list[Record]:
-    """Earlier releases recorded settings that were never sent, and faults as replies."""
     stored: dict[str, Any] = {}
     with suppress(UserError):  # `open_results` says what is wrong with it
         stored = files.read_json(out / results.MANIFEST)
-    if isinstance(stored.get("sampler"), dict):
-        manifest = manifest | {"sampler": manifest["sampler"] | only(stored["sampler"], *unsent)}
-    records = results.open_results(out, manifest, puzzles, overwrite)
-    if not records or stored["model"].get(CHECKED):
+    if isinstance(stored.get("sampler"), dict):  # it may list settings that were never sent
+        unsent = only(stored["sampler"], *predictor.unsent)
+        manifest = manifest | {"sampler": manifest["sampler"] | unsent}
+    records = results.open_results(out, manifest, puzzles)
+    if not records:
+        return []
+    new_prices = differences(stored["model"].get("price"), manifest["model"]["price"], "price")
+    if new_prices:
+        # Every record is made again from the cached reply, which costs nothing.
+        assert predictor.response_cache is not None
+        replies = list(predictor.response_cache.glob(f"{'?' * 16}.json"))
+        if len(replies) < len(records) * (1 + len(manifest["strategies"])):
+            raise results.OtherResultsError(out, stored, new_prices)
+        return []
+    if stored["model"].get(CHECKED):
         return records
+    # These results were stored without finish reasons, so a provider's fault passed for a reply.
     kept = [record for record in records if not _may_hold_an_empty_reply(record)]
     if len(kept) < len(records):
         notice(
             f"An earlier release began {out}. Its empty replies may be faults, and are asked again."
         )
-    if unsolved := sum(_is_plain_text(record) and not record["solved"] for record in kept):
+    unsolved = sum(_is_plain_text(record) and not record["solved"] for record in kept)
+    if unsolved:
         warn(
             f"An earlier release stored {unsolved} unsolved replies without their finish reason. "
             "The provider may have broken some of them off. --overwrite asks for every reply again."

@@ -29,12 +29,10 @@ from visplan.evaluation.summary import grouped
 from visplan.models.interface import Reply
 
 
-def vote(
-    members: Sequence[Path], puzzles: PuzzleSet, out: Path, overwrite: bool = False
-) -> Results:
+def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
     """Each member's first attempt is its vote. Of tied answers, the earlier member's wins."""
     folders = [folder for member in members for folder in results.find_results(member)]
-    if len(folders) < 2 or out.resolve() in (folder.resolve() for folder in folders):
+    if len(folders) < 2 or results.destination(out).resolve() in map(Path.resolve, folders):
         raise UserError("Give two or more folders of results, and another folder as --out.")
     voters = [_first_attempts(Results.read(folder), puzzles) for folder in folders]
     ballots = [_today(voter, puzzles) for voter in voters]
@@ -58,7 +56,7 @@ def vote(
         model["trained_splits"] = sorted(splits)
     manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
     with files.claimed(out):
-        kept = results.open_results(out, manifest, puzzles, overwrite)
+        kept = results.open_results(out, manifest, puzzles)
         results.begin_writing(out, manifest, kept)
         copied = (
             _with_drawing(record, voter, place, puzzles, out)

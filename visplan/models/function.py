@@ -1,16 +1,15 @@
 """A user's Python function, from a picture and a prompt to an answer, as a model."""
 
-import dis
-import hashlib
 import importlib
 import inspect
+import secrets
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path, PurePath
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from visplan.common.answers import Answer
@@ -20,8 +19,8 @@ from visplan.models.interface import Reply, Request
 
 PREFIX = "python:"
 
-_CONSTANT = str | bytes | int | float | PurePath | None
-_SAMPLED_WEIGHTS = 64  # of each tensor: reading them all would delay the start by minutes
+_SAME_AS = "same-as-"  # an id that starts so names the digest of stored results
+_tokens: dict[int, str] = {}  # by the id() of each living function or object that was evaluated
 
 
 class FunctionSolver:
@@ -32,8 +31,7 @@ class FunctionSolver:
         self._function = _imported(function) if isinstance(function, str) else function
         own_name = getattr(function, "__name__", type(function).__name__)
         self.name = function if isinstance(function, str) else str(own_name)
-        stated = getattr(self._function, "visplan_id", None)
-        self.digest = digest(*_identity(self._function if stated is None else stated, {}))
+        self.digest = _digest_of(self._function)
         try:
             signature = inspect.signature(self._function)
             self._takes_seed = "seed" in list(signature.parameters)[2:]
@@ -78,63 +76,41 @@ def _imported(name: str) -> Any:
         raise UserError(f"Cannot load {name}. {type(error).__name__}: {error}") from error
 
 
-def _identity(value: Any, seen: dict[int, Any], module: str | None = None) -> Iterator[str]:
-    """What a resume compares: a function's code, and the settings, weights and helpers it uses.
+def how_to_resume(stored_digest: str) -> str:
+    return (
+        "visplan cannot tell whether a function has changed, so a new process or a new definition "
+        "resumes its results only under the same `visplan_id`. If it has not changed, set "
+        f"`FUNCTION.visplan_id = '{_SAME_AS}{stored_digest}'` on it."
+    )
 
-    What lists and sets hold is left out, because functions keep their logs in them.
-    """
-    if isinstance(value, _CONSTANT):
+
+def _digest_of(function: Any) -> str:
+    """Returns a digest of its `visplan_id`, or else one that only this very object ever gets."""
+    stated = getattr(function, "visplan_id", None)
+    if isinstance(stated, str) and stated.startswith(_SAME_AS):
+        return stated.removeprefix(_SAME_AS)
+    if stated is not None:
+        return digest(*_flattened(stated))
+    # Each access makes a new bound method.
+    parts = [function.__self__, function.__func__] if inspect.ismethod(function) else [function]
+    return digest(*map(_token_of, parts))
+
+
+def _token_of(value: object) -> str:
+    if id(value) not in _tokens:
+        try:
+            weakref.finalize(value, _tokens.pop, id(value))
+        except TypeError:  # nothing would tell us when another object takes its id
+            return secrets.token_hex(8)
+        _tokens[id(value)] = secrets.token_hex(8)
+    return _tokens[id(value)]
+
+
+def _flattened(value: object) -> Iterator[str]:
+    if isinstance(value, str | bytes | int | float | PurePath | None):
         yield repr(value)
-        return
-    parts: list[Any]
-    if isinstance(value, tuple | frozenset):
-        parts = list(value) if isinstance(value, tuple) else sorted(value, key=repr)
-    elif id(value) in seen or isinstance(value, ModuleType | type):
-        parts = [getattr(value, "__name__", "")]
-    elif inspect.isfunction(value):
-        module = module or value.__module__
-        parts = [value.__qualname__, *_closure(value)]
-        if value.__module__ == module:
-            parts += [value.__code__, value.__defaults__, value.__kwdefaults__]
-            parts += [value.__globals__.get(name) for name in _globals_in(value.__code__)]
+    elif isinstance(value, tuple | list | dict):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _flattened(part)
     else:
-        parts = _parts_of(value)
-    seen[id(value)] = value  # held, so that no other object gets its id
-    for part in parts:
-        yield from _identity(part, seen, module)
-
-
-def _parts_of(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_consts]
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
-    if hasattr(type(value), "tobytes"):  # a picture or an array
-        return [hashlib.sha256(value.tobytes()).hexdigest()]
-    if hasattr(type(value), "is_meta"):  # a tensor
-        return [] if value.is_meta else [str(value.flatten()[:_SAMPLED_WEIGHTS].tolist())]
-    methods = (getattr(type(value), name, None) for name in ("forward", "__call__"))
-    parts = [type(value).__qualname__, *filter(inspect.isfunction, methods)]
-    for name, field in getattr(value, "__dict__", {}).items():
-        is_setting = isinstance(field, _CONSTANT) and not name.startswith("_")
-        if is_setting or name == "__wrapped__" or hasattr(type(field), "named_parameters"):
-            parts += [name, field]
-    if hasattr(type(value), "named_parameters"):  # a torch module
-        parts += value.parameters()
-    return parts
-
-
-def _closure(function: Any) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that has no value yet
-            yield cell.cell_contents
-
-
-def _globals_in(code: CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
-    return [*own, *(name for each in inner for name in _globals_in(each))]
+        raise UserError(f"`visplan_id` should be a text such as 'v2', not {type(value).__name__}.")

@@ -13,6 +13,7 @@ from accelerate import init_empty_weights
 from safetensors import SafetensorError
 
 from visplan.common import hub
+from visplan.common.content import file_digest
 from visplan.common.errors import UserError, explaining_memory, is_out_of_memory
 from visplan.common.files import read_json, write_json
 from visplan.common.seeds import digest
@@ -33,6 +34,8 @@ SHIPPED = tuple(sorted(path.parent.name for path in SHIPPED_FOLDER.glob(f"*/{MET
 BUNDLED_BASE = "base"  # the folder in which an exported adapter brings a base of its own
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.u64", "README.md")
+_CONFIG_FILES = """*config.json *tokenizer.json *vocab.json *merges.txt *.model *.jinja
+*chat_template.json *_tokens.json *_tokens_map.json model_index.json pictures.json""".split()
 _OTHER_FORMATS = ("onnx/*", "original/*", "*.fp16.*")
 _NEEDS_CODE = "it needs code of its own, which visplan never runs. Add its family as a plugin."
 _WHOLLY_HASHED_BYTES, _HASHED_PIECES, _PIECE_BYTES = 2**28, 2048, 2**13
@@ -44,6 +47,7 @@ class LoadedModel:
     metadata: ModelMetadata
     name: str  # a Hub id, a shipped model's name or an absolute path
     digest: str  # of the weights, a base's included
+    content: str  # as `ModelSource.content`
     training_keys: TrainingKeys | None
     revision: str | None = None  # the commit, of a model on the Hub
 
@@ -168,6 +172,18 @@ class ModelSource:
         return digest(base.digest if base else "", own)
 
     @cached_property
+    def content(self) -> str:
+        """A digest of every byte that loading reads, a base's included. It fetches the weights.
+
+        `digest` only says which weights an adapter belongs on. Answers also depend on the
+        tokenizer, the chat template, the processor, the scheduler and an adapter's alpha.
+        """
+        folder = self.weights_folder
+        names = _files_named(folder, [*self._weight_files, *_CONFIG_FILES])
+        own = (f"{name} {file_digest(folder / name)}" for name in names)
+        return digest(self.base.content if self.base else "", *own)
+
+    @cached_property
     def origin(self) -> Origin | None:
         is_ours = (self.folder / METADATA_FILE).exists()
         return self.metadata.origin if is_ours else _origin(self.folder, self.name, self.revision)
@@ -203,7 +219,7 @@ class ModelSource:
                 vars(layer)["support_avx512bf16_for_cpu"] = False
         metadata = self.metadata.model_copy(update={"origin": self.origin})
         keys = TrainingKeys.read(folder)
-        return LoadedModel(model, metadata, self.name, self.digest, keys, self.revision)
+        return LoadedModel(model, metadata, self.name, self.digest, self.content, keys, self.revision)
 
     def _load_weights(self, folder: Path, placement: DevicePlacement) -> Model:
         if not (self.base and self.metadata.base):
@@ -334,19 +350,23 @@ def _origin(folder: Path, name: str, revision: str | None) -> Origin | None:
 
 
 def weights_digest(folder: Path, weight_files: Sequence[str]) -> str:
-    wanted = (*weight_files, "config.json", "*/config.json", FAMILY_FILE)
+    names = _files_named(folder, [*weight_files, "config.json", "*/config.json"])
+    return digest(*(_sampled_digest(folder / name) for name in names))
+
+
+def _files_named(folder: Path, patterns: Sequence[str]) -> list[str]:
+    wanted = (*patterns, FAMILY_FILE)
     skipped = (*_OTHER_FORMATS, ".*", f"{BUNDLED_BASE}/*")
-    chosen = [
+    return [
         name
         for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
         if any(fnmatch(name, pattern) for pattern in wanted)
         and not any(fnmatch(name, pattern) for pattern in skipped)
     ]
-    return digest(*(_file_digest(folder / name) for name in chosen))
 
 
-def _file_digest(path: Path) -> str:
-    """Of a large file, evenly spread pieces: reading 50 GB would delay every start by minutes."""
+def _sampled_digest(path: Path) -> str:
+    """Covers evenly spread pieces of a large file. Adapters store it, so it must not change."""
     size = path.stat().st_size
     with path.open("rb") as file:
         if size <= _WHOLLY_HASHED_BYTES:

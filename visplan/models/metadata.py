@@ -1,6 +1,6 @@
 """What lies beside saved weights: where they came from, and which puzzles trained them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from visplan.common.files import read_json, write_json
 from visplan.common.settings import Settings
 from visplan.models.settings import Quantization
 
-FILE, KEYS_FILE = "visplan.json", "trained_keys.u64"
+FILE, KEYS_FILE, PICTURES_FILE = "visplan.json", "trained_keys.u64", "trained_pictures.u64"
 FORMAT = 1
 
 # Sampler keys that changed what a model is shown, each with the value that it had in effect before.
@@ -95,27 +95,43 @@ class ModelMetadata(Settings):
 
 @dataclass(frozen=True)
 class TrainingKeys:
-    """The keys of the puzzles that a model was trained on, which reveal leaks into a test set."""
+    """What a model was trained on, which reveals leaks into a test set.
+
+    A puzzle's key also covers its rotations and mirror images. A picture's digest also covers data
+    that has no such keys, such as a user's own pairs.
+    """
 
     keys: frozenset[int] = frozenset()
+    pictures: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, keys: Iterable[str]) -> Self:
-        return cls(frozenset(int(key, 16) for key in keys))
+    def of(cls, keys: Iterable[str], pictures: Iterable[str] = ()) -> Self:
+        return cls(_numbers(keys), _numbers(pictures))
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """None for a model that visplan did not train."""
+        """Returns None for a model that visplan did not train."""
         if not (folder / KEYS_FILE).is_file():
             return None
-        return cls(frozenset(np.fromfile(folder / KEYS_FILE, "<u8").tolist()))
+        return cls(_read_numbers(folder / KEYS_FILE), _read_numbers(folder / PICTURES_FILE))
 
     def write(self, folder: Path) -> None:
         (folder / KEYS_FILE).write_bytes(np.array(sorted(self.keys), "<u8").tobytes())
+        if self.pictures:
+            (folder / PICTURES_FILE).write_bytes(np.array(sorted(self.pictures), "<u8").tobytes())
 
     def __or__(self, other: "TrainingKeys | None") -> "TrainingKeys":
-        return TrainingKeys(self.keys | other.keys) if other else self
+        if other is None:
+            return self
+        return TrainingKeys(self.keys | other.keys, self.pictures | other.pictures)
 
-    def describe(self, test_keys: Sequence[str]) -> dict[str, int]:
-        overlap = sum(int(key, 16) in self.keys for key in test_keys)
-        return {"distinct_puzzles": len(self.keys), "overlap": overlap}
+    def includes(self, key: str, picture: str) -> bool:
+        return int(key, 16) in self.keys or int(picture, 16) in self.pictures
+
+
+def _numbers(digests: Iterable[str]) -> frozenset[int]:
+    return frozenset(int(each, 16) for each in digests)
+
+
+def _read_numbers(path: Path) -> frozenset[int]:
+    return frozenset(np.fromfile(path, "<u8").tolist() if path.is_file() else ())

@@ -62,17 +62,25 @@ def rewrite_tables(out: Path) -> None:
 
 def with_earlier_steps(by_step: Mapping[int, Results], out: Path) -> dict[int, Results]:
     """A curve keeps the steps whose checkpoints the run has deleted since, if all else agrees."""
+    latest = by_step[max(by_step)]
 
     def asked(results: Results) -> object:
         manifest, run = results.manifest, results.manifest["model"]["run"]
         settings = [manifest[key] for key in ("sampler", "runtime", "seed")]
         return run["name"], run["seed"], manifest["data"]["fingerprint"], settings
 
+    def has_other_content(results: Results) -> bool:
+        content = latest.manifest["data"]["content"]
+        return bool(results.manifest["data"].get("content", content) != content)
+
     steps = set(files.config_value(out / _MARKER, "curve") or ()) - set(by_step)
     folders = {step: out / RESULTS / step_name(step) for step in steps}
     earlier = {step: Results.read(f) for step, f in folders.items() if (f / SUMMARY).exists()}
-    now = asked(by_step[max(by_step)])
-    kept = {step: results for step, results in earlier.items() if asked(results) == now}
+    kept = {
+        step: results
+        for step, results in earlier.items()
+        if asked(results) == asked(latest) and not has_other_content(results)
+    }
     return dict(sorted({**kept, **by_step}.items()))
 
 

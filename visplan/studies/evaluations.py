@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +12,13 @@ from visplan.common import files
 from visplan.common.console import notice
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
-from visplan.common.outputs import OutputFolder
 from visplan.data import open_data
 from visplan.data.generated import BENCHMARKS
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation import runner
 from visplan.evaluation.predictors import EvalConfig, Loader, Predictor, asked_as
-from visplan.evaluation.results import REPLIES, Results
+from visplan.evaluation.replacement import folder_for_results, moved, require_whole
+from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import find_checkpoint, is_checkpoints_folder
 from visplan.evaluation.selection import Selection
 from visplan.models.hosted.settings import Connection, is_hosted
@@ -71,36 +71,38 @@ class Evaluation:
         return cls(config, settings, arguments["name"], arguments["overwrite"], distributed)
 
     def run(self, out: Path) -> Results:
-        return self._run(*self.config.open(out), out)
+        with folder_for_results(out, self.overwrite, self.distributed) as folder:
+            results = self._evaluate(*self.config.open(folder), folder)
+            require_whole(results)
+        return moved(results)
 
-    def _run(self, predictor: Predictor, puzzles: PuzzleSet, out: Path) -> Results:
+    def _evaluate(self, predictor: Predictor, puzzles: PuzzleSet, out: Path) -> Results:
         named = replace(predictor, name=self.name or predictor.name)
-        return runner.evaluate(named, puzzles, out, self.settings, self.overwrite, self.distributed)
+        return runner.evaluate(named, puzzles, out, self.settings, self.distributed)
 
     def on_benchmarks(self, out: Path, verbose: bool) -> dict[str, Results]:
         """The model loads once, and a hosted one has one budget for them all."""
-        found = {}
-        with self._series(out):
-            predictor = self.config.load(out)
+        found: dict[str, Results] = {}
+        with self._series(out, found) as folder:
+            predictor = self.config.load(folder)
             asked = partial(asked_as, predictor.form if predictor else None)
-            if self.overwrite:
-                OutputFolder(out).remove(REPLIES)
             for name in BENCHMARKS:
                 puzzles = open_data(name, self.config.split)
                 selection = self.config.selection.narrowed(puzzles.entries, asked)
                 if selection is None:
                     self._notice(f"Left out {name}, which has none of the chosen puzzles.")
-                elif not all(
-                    asked(puzzles.entries[n]) for n in selection.matching(puzzles.entries, asked)
-                ):
+                    continue
+                chosen = selection.matching(puzzles.entries, asked)
+                if not all(asked(puzzles.entries[index]) for index in chosen):
                     self._notice(f"Left out {name}, whose answers this model cannot give.")
-                else:
-                    self._notice(f"Evaluating on {name}.")
-                    config = replace(self.config, data=name, selection=selection)
-                    found[name] = self._member(*config.pair(predictor, puzzles), out, name)
+                    continue
+                self._notice(f"Evaluating on {name}.")
+                config = replace(self.config, data=name, selection=selection)
+                found[name] = self._member(*config.pair(predictor, puzzles), folder, name)
             if not found:
                 raise UserError("No benchmark has puzzles that were chosen and fit this model.")
-            if self.distributed.is_main_process:
+        if self.distributed.is_main_process:
+            with files.claimed(out):
                 series.write_benchmarks(found, out, verbose)
         return found
 
@@ -109,33 +111,44 @@ class Evaluation:
     ) -> dict[int, Results]:
         from accelerate.utils.memory import clear_device_cache
 
-        data, found = open_data(self.config.data, self.config.split), {}
-        with self._series(out):
-            for step, folder in checkpoints.items():
+        data = open_data(self.config.data, self.config.split)
+        found: dict[int, Results] = {}
+        with self._series(out, found) as folder:
+            for step, checkpoint in checkpoints.items():
                 self._notice(f"Evaluating step {step}.")
-                config = replace(self.config, model=str(folder), data=data, loader=_loader(folder))
-                found[step] = self._member(*config.open(out), out, series.step_name(step))
+                loader = _loader(checkpoint)
+                config = replace(self.config, model=str(checkpoint), data=data, loader=loader)
+                found[step] = self._member(*config.open(folder), folder, series.step_name(step))
                 # One model must leave the device before the next is loaded.
                 clear_device_cache(garbage_collection=True)
-            if self.distributed.is_main_process:
-                found = found if self.overwrite else series.with_earlier_steps(found, out)
+        if self.distributed.is_main_process:
+            with files.claimed(out):
+                if not self.overwrite:
+                    found = series.with_earlier_steps(found, out)
                 series.write_curve(found, out, verbose)
         if len(found) < 3:
             self._notice("A run keeps only its latest checkpoints. Raise train.keep_checkpoints.")
         return found
 
     @contextmanager
-    def _series(self, out: Path) -> Iterator[None]:
-        is_main = self.distributed.is_main_process
-        with files.claimed(out) if is_main else nullcontext():
-            if is_main:
+    def _series(self, out: Path, found: dict[Any, Results]) -> Iterator[Path]:
+        """Yields the folder to write to. Afterwards, the results in `found` are in `out`."""
+        if self.distributed.is_main_process:
+            with files.claimed(out):
                 series.take_folder(out)
-            yield
+        with (
+            folder_for_results(out, self.overwrite, self.distributed) as folder,
+            self.distributed.claimed(folder),
+        ):
+            yield folder
+            for results in found.values():
+                require_whole(results)
+        found.update({name: moved(results) for name, results in found.items()})
 
     def _member(self, predictor: Predictor, puzzles: PuzzleSet, out: Path, name: str) -> Results:
-        results = self._run(predictor, puzzles, out / series.RESULTS / name)
+        results = self._evaluate(predictor, puzzles, out / series.RESULTS / name)
         if self.distributed.is_main_process:
-            page.write_page(results, puzzles)
+            page.write_page(results, results.test_set or puzzles)
         return results
 
     def _notice(self, message: str) -> None:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from visplan.common.console import warn
+from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format, explaining_memory
 from visplan.common.files import config_value
 from visplan.common.seeds import digest
@@ -91,7 +92,9 @@ class CheckpointSource:
             last_step=self.step,
         )
         weights = digest(base.digest, weights_digest(self.folder, ["*.safetensors"]))
-        return LoadedModel(model, metadata, str(self.folder), weights, keys | base.training_keys)
+        content = digest(base.content, *map(file_digest, sorted(self.folder.glob("*.safetensors"))))
+        keys |= base.training_keys
+        return LoadedModel(model, metadata, str(self.folder), weights, content, keys)
 
     def save_adapter(self, folder: Path) -> ModelSource:
         """Saves a LoRA run's checkpoint as the run would have at its end, and returns that."""

@@ -1,0 +1,25 @@
+"""What identifies an example, whatever it is called and however it was stored."""
+
+from typing import NamedTuple, Self
+
+from visplan.common.content import picture_digest
+from visplan.common.seeds import digest
+from visplan.puzzles.example import Example
+
+
+class ExampleDigests(NamedTuple):
+    picture: str
+    prompt: str
+    target: str
+    puzzle: str  # what the verifier is told
+
+    @classmethod
+    def of(cls, example: Example) -> Self:
+        drawn_target = picture_digest(example.target_image) if example.target_image else ""
+        kind = example.task, example.question, example.shape, example.size
+        return cls(
+            picture=picture_digest(example.image),
+            prompt=digest(ascii(example.prompt)),
+            target=digest(drawn_target, ascii(example.target_text), ascii(example.reasoning)),
+            puzzle=digest(ascii(example.puzzle), ascii(kind)),
+        )
