@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _SAMPLES = Path(__file__).parents[1] / "samples"
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
-_READ = (*_FORMATS, "GIF", "TIFF")
 _ENDING = "-solved"
 
 
@@ -94,14 +93,16 @@ def _targets(given: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 
 def _pictures_at(path: Path) -> list[Path]:
+    from visplan.common.pictures import is_picture
+
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if not path.is_dir():
         return [path]
     files = (each for each in sorted(path.glob("[!.]*")) if each.is_file())
-    found = [f for f in files if _format_of(f) in _READ and not f.stem.endswith(_ENDING)]
+    found = [f for f in files if is_picture(f) and not f.stem.endswith(_ENDING)]
     if not found:
-        raise UserError(f"{path} holds no unsolved picture in one of these: {', '.join(_READ)}.")
+        raise UserError(f"{path} holds no unsolved picture, such as a PNG or JPEG file.")
     return found
 
 

@@ -9,6 +9,7 @@ from visplan.common.console import notice, warn
 from visplan.common.errors import UserError
 from visplan.common.files import read_text
 from visplan.common.lists import column_name
+from visplan.common.pictures import picture_endings
 from visplan.data.pair_sources import ListedPairs, PairLayout, check_count, first_row, listed_pairs
 from visplan.data.pairs import PairSource
 from visplan.data.splits import SPLIT_WORDS, choose_split, split_named_by
@@ -25,7 +26,7 @@ _FOLDER_PATTERNS = {
 }
 _TARGET_SUFFIXES = ("_solution", "_target", "_output", "_after")
 _INPUT_SUFFIX = re.compile(r"(?P<name>.+)_(?:(?P<number>\d+)|control|input|source|before)")
-_PICTURE_ENDINGS = {*".png .jpg .jpeg .jfif .webp .bmp .gif .tif .tiff .avif .heic".split()}
+_PICTURE_ENDINGS = picture_endings() | {".heic"}  # listed, so that it is reported
 _SKIPPED_FOLDERS = ("__MACOSX", "_controls")  # ai-toolkit caches depth maps in the second
 _LIST_ENDINGS = (".csv", ".json", ".jsonl")
 _MOST_NAMED = 10

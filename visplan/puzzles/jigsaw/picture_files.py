@@ -27,12 +27,11 @@ from visplan.common.console import progress_bar
 from visplan.common.errors import UserError
 from visplan.common.hub import could_be_hub_id, download
 from visplan.common.parallel import usable_cores
-from visplan.common.pictures import PictureError, load_picture
+from visplan.common.pictures import PictureError, is_picture, load_picture
 from visplan.common.seeds import digest
 
 MAX_PICTURES = 50_000
 
-_PICTURE_ENDINGS = ".png .jpg .jpeg .jpe .jfif .webp .bmp .gif .tif .tiff .avif .ppm .pgm".split()
 _UNREADABLE = [".heic", ".heif", ".svg", ".pdf"]  # listed, so that they are reported
 _BUILDERS = {".parquet": "parquet", ".arrow": "arrow", ".tar": "webdataset", ".zip": "imagefolder"}
 MIN_SIDE_PX = 64
@@ -70,14 +69,14 @@ def list_pictures(source: str) -> list[PictureFile]:
             "Give geometric, document, a folder or a Hub dataset id."
         )
     files = _files_in(path if is_local else download(source, "dataset"))
-    pictures = [file for file in files if file.suffix.lower() in _PICTURE_ENDINGS + _UNREADABLE]
+    pictures = [file for file in files if is_picture(file) or file.suffix.lower() in _UNREADABLE]
     tables = {end: [file for file in files if file.suffix.lower() == end] for end in _BUILDERS}
     ending = next((end for end, found in tables.items() if found), None)
     # A dataset's folder may hold a few pictures for its card, and a photo folder an archive.
     if ending and (not pictures or (ending in (".parquet", ".arrow") and len(pictures) < 10)):
         return _rows(source, _BUILDERS[ending], tables[ending])
     if not pictures:
-        raise UserError(f"{source} holds no pictures ({', '.join(_PICTURE_ENDINGS[:5])}, …).")
+        raise UserError(f"{source} holds no pictures (.png, .jpg, .webp, …).")
     check_count(len(pictures), source)
     kind = "folder" if is_local else "dataset"
     return [PictureFile(str(file), kind, _stamp(file), partial(Path, file)) for file in pictures]
