@@ -28,6 +28,7 @@ class Call(NamedTuple):
     body: dict
     headers: dict
     at: float
+    raw: bytes  # the request line, the headers and the body
 
 
 def opened(encoded):
@@ -115,19 +116,29 @@ def bad_key(model, key):
 
 
 @contextmanager
-def provider_serving(model, respond):
-    """`respond` takes a call and its number. Yields the address, and the calls so far."""
+def provider_serving(model, respond, tls=None):
+    """Yields the address, and the calls so far.
+
+    `respond` takes a call and its number. It returns a status, a body and perhaps headers, or else
+    a function that writes to the connection by itself. `tls` is a server's SSL context.
+    """
     calls, lock = [], threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             data = self.rfile.read(int(self.headers["Content-Length"]))
             assert self.path.endswith(MODELS[model])
-            call = Call(*parse(model, data, self.headers), dict(self.headers), time.monotonic())
+            raw = f"{self.requestline}\n{self.headers}".encode() + data
+            content = parse(model, data, self.headers)
+            call = Call(*content, dict(self.headers), time.monotonic(), raw)
             with lock:
                 number = len(calls)
                 calls.append(call)
-            status, body, *more = respond(call, number)
+            response = respond(call, number)
+            if callable(response):
+                response(self.wfile)
+                return
+            status, body, *more = response
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
             headers = {
                 "Content-Type": "application/json",
@@ -145,8 +156,11 @@ def provider_serving(model, respond):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        scheme = "https" if tls else "http"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", calls
+            yield f"{scheme}://127.0.0.1:{server.server_port}", calls
         finally:
             server.shutdown()

@@ -1,9 +1,11 @@
+import hashlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,10 @@ from tests import providers
 from tests.helpers import contents, json_in, lines_in
 from tests.providers import MODELS, error, provider_serving, success
 from visplan.common.outputs import FILE_LIST
+from visplan.common.seeds import digest
 from visplan.data import open_data
-from visplan.models.hosted.cache import CHECKED
+from visplan.evaluation.runner import attempt_seed
+from visplan.models.hosted.cache import CHECKED, ResponseCache
 from visplan.models.hosted.model import HostedModel, letterboxed
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Request
@@ -26,8 +30,7 @@ every_model = pytest.mark.parametrize("model", MODELS)
 
 @pytest.fixture
 def mazes(visplan, monkeypatch):
-    for variable in ("OPENAI_API_KEY", "GEMINI_API_KEY", "ARK_API_KEY"):
-        monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     visplan(*"generate maze --size 3x6 --count 3 --cell-px 20 --split test --out data".split())
     return list(open_data("data"))
@@ -52,14 +55,35 @@ def right(mazes):
 
 
 @pytest.fixture
-def evaluate(visplan, mazes):
+def server():
+    """Each model keeps its address throughout a test, as a resume needs."""
+    servers, responders = {}, {}
+
+    def serve(model, respond):
+        responders[model] = respond
+        if model not in servers:
+            serving = provider_serving(model, lambda *call: responders[model](*call))
+            servers[model] = stack.enter_context(serving)
+        url, calls = servers[model]
+        calls.clear()
+        return url, calls
+
+    with ExitStack() as stack:
+        yield serve
+
+
+@pytest.fixture
+def evaluate(visplan, mazes, server):
     def run(model, respond, flags="", status=0):
-        with provider_serving(model, respond) as (url, calls):
-            command = f"eval --model {model} --base-url {url} --data data --out out {flags}"
-            finished = visplan(*command.split(), *["--k", 1] * ("--k" not in flags), status=status)
+        url, calls = server(model, respond)
+        command = f"eval --model {model} --base-url {url} --data data --out out {flags}"
+        for flag, default in {"--k": 1, "--api-key-env": "OPENAI_API_KEY"}.items():
+            if flag not in flags:
+                command += f" {flag} {default}"
+        finished = visplan(*command.split(), status=status)
         assert KEY not in finished.out + finished.err
         assert not any(KEY.encode() in data for data in contents("out").values())
-        return calls, finished
+        return list(calls), finished
 
     return run
 
@@ -115,17 +139,6 @@ def test_a_rate_limit_and_a_server_error_are_retried(evaluate, right, waits, mod
     assert (reasons(), len(calls)) == ([None], 3)
     assert waits[0] == 7
     assert 0.5 <= waits[1] <= 1
-
-
-@every_model
-@pytest.mark.slow
-def test_a_hang_is_retried(ask, waits, model):
-    released = threading.Event()
-    reply, _ = ask(
-        model, lambda *_: released.wait(60) and error(500, "late"), timeout=0.05, retries=2
-    )
-    released.set()
-    assert (reply.error[0], len(waits)) == ("timeout", 2)
 
 
 def test_the_backoff_doubles_up_to_a_minute_and_a_far_retry_after_is_not_waited_for(ask, waits):
@@ -210,7 +223,7 @@ def test_requests_overlap_up_to_the_limit(evaluate, right):
 
 def test_max_cost_stops_the_run_and_a_higher_one_goes_on(evaluate, right):
     def run(limit):
-        flags = f"--k 3 --price input=1000 --max-cost {limit}"
+        flags = f"--k 3 --price input=1000,output=0 --max-cost {limit}"
         return evaluate(CHAT, lambda call, _: right(CHAT, call), flags)
 
     calls, finished = run(4.5)
@@ -226,31 +239,46 @@ def test_billed_faults_count_for_max_cost_now_and_on_resume(evaluate, right, wai
         body["choices"][0]["finish_reason"] = "error"
         return status, body
 
-    flags = "--price input=1000 --max-cost 3.5"
+    flags = "--price input=1000,output=0 --max-cost 3.5"
     calls, finished = evaluate(CHAT, respond, flags, status=2)
     assert (len(calls), reasons()) == (3, ["max_cost"] * 3)
     assert "A failed try was billed" in finished.err
     assert evaluate(CHAT, respond, flags, status=2)[0] == []
 
 
-def as_an_earlier_release_stored_it(**sampler):
+def as_an_earlier_release_stored_it(mazes, calls, **sampler):
     Path("out", FILE_LIST).unlink(missing_ok=True)
-    for path in [Path("out/manifest.json"), *Path("out/replies").glob("*.json")]:
+    manifest = json_in("out/manifest.json")
+    del manifest["model"][CHECKED], manifest["model"]["endpoint"]
+    manifest["sampler"].update(sampler)
+    Path("out/manifest.json").write_text(json.dumps(manifest))
+    requests = [
+        Request(maze.image, call.prompt, attempt_seed(0, maze, 0))
+        for maze in mazes
+        for call in calls
+    ]
+    for path in list(Path("out/replies").glob("*.json")):
         stored = json_in(path)
-        del stored.get("model", stored)[CHECKED]
-        stored.get("sampler", {}).update(sampler)
+        cache = ResponseCache(path.parent, stored.pop("model"))
+        del stored[CHECKED], stored["parts"]
+        request = next(each for each in requests if cache._path(each) == path)
+        pixels = hashlib.sha256(request.image.tobytes()).hexdigest()
         path.write_text(json.dumps(stored))
+        for file in list(path.parent.glob(f"{path.stem}.*")):
+            file.rename(file.with_stem(digest(pixels, request.prompt, request.seed)))
 
 
 @pytest.mark.parametrize("has_records", [True, False])
-def test_only_an_earlier_release_s_empty_replies_are_asked_again(evaluate, right, has_records):
-    replies, flags = ["", "left, le"], "--concurrency 1 --price input=1000 --max-cost "
-    evaluate(
+def test_only_an_earlier_release_s_empty_replies_are_asked_again(
+    evaluate, mazes, right, has_records
+):
+    replies, flags = ["", "left, le"], "--concurrency 1 --price input=1000,output=0 --max-cost "
+    calls, _ = evaluate(
         CHAT, lambda call, n: success(CHAT, replies[n]) if n < 2 else right(CHAT, call), flags + "3"
     )
     before = reasons()
-    assert (evaluate(CHAT, None)[0], before[0]) == ([], "empty")
-    as_an_earlier_release_stored_it()
+    assert (evaluate(CHAT, None, flags + "3")[0], before[0]) == ([], "empty")
+    as_an_earlier_release_stored_it(mazes, calls)
     Path("out/replies/mine.json").write_text("[]")
     if not has_records:
         Path("out/records.jsonl").write_text("")
@@ -260,15 +288,16 @@ def test_only_an_earlier_release_s_empty_replies_are_asked_again(evaluate, right
     assert evaluate(CHAT, None, f"{flags}4.5 --k 2")[0] == []  # four were paid for
 
 
-def test_settings_that_are_not_sent_are_not_recorded_and_an_earlier_run_resumes(evaluate, right):
-    model, flags = "openai-image:gpt-image-1", "--sampler temperature=0.5 --sampler quality=low"
-    calls, finished = evaluate(model, lambda call, _: right(model, call), f"{flags} --limit 1")
-    assert (calls[0].body["quality"], "does not take temperature," in finished.err) == (
-        b"low",
-        True,
-    )
-    as_an_earlier_release_stored_it(temperature=0.5, send_seed=True)
-    assert evaluate(model, None, f"{flags} --limit 1")[0] == []
+def test_an_earlier_run_with_settings_that_were_never_sent_resumes_without_them(
+    evaluate, mazes, right
+):
+    model, flags = "openai-image:gpt-image-1", "--sampler quality=low --limit 1"
+    calls, _ = evaluate(model, lambda call, _: right(model, call), flags)
+    assert calls[0].body["quality"] == b"low"
+    as_an_earlier_release_stored_it(mazes, calls, temperature=0.5, send_seed=True)
+    _, finished = evaluate(model, None, f"{flags} --sampler temperature=0.5", status=2)
+    assert "does not take temperature, so leave it out" in finished.err
+    assert evaluate(model, None, flags)[0] == []
     recorded = json_in("out/manifest.json")["sampler"]
     assert {key: value for key, value in recorded.items() if value} == {"quality": "low"}
     _, finished = evaluate(model, None, "--sampler quality=high --limit 1", status=2)
@@ -277,8 +306,8 @@ def test_settings_that_are_not_sent_are_not_recorded_and_an_earlier_run_resumes(
 
 @pytest.mark.parametrize(("stop", "repaid"), [(signal.SIGINT, 0), (signal.SIGKILL, 1)])
 @pytest.mark.slow
-def test_an_interrupted_run_pays_for_no_reply_twice(evaluate, right, stop, repaid):
-    """A killed process loses the one reply that it was waiting for."""
+def test_an_interrupted_run_pays_for_no_reply_twice(evaluate, server, right, stop, repaid):
+    """A killed process loses the one reply that it was waiting for, and still counts its cost."""
 
     def respond(call, number):
         if number == 3:
@@ -287,15 +316,16 @@ def test_an_interrupted_run_pays_for_no_reply_twice(evaluate, right, stop, repai
             next((line for line in process.stderr if b"Waiting for the requests" in line), None)
         return right(CHAT, call)
 
-    with provider_serving(CHAT, respond) as (url, before):
-        command = (
-            f"eval --model {CHAT} --base-url {url} --data data --out out --k 3 --concurrency 1"
-        )
-        arguments = [sys.executable, "-m", "visplan", *command.split()]
-        with subprocess.Popen(arguments, stderr=subprocess.PIPE) as process:
-            assert process.wait(300) != 0
-    after, _ = evaluate(CHAT, lambda call, _: right(CHAT, call), "--k 3")
-    assert (len(before), len(after), reasons()) == (4, 5 + repaid, [None] * 9)
+    url, calls = server(CHAT, respond)
+    command = f"eval --model {CHAT} --base-url {url} --data data --out out --k 3 --concurrency 1"
+    arguments = [sys.executable, "-m", "visplan", *command.split()]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE) as process:
+        assert process.wait(300) != 0
+    assert len(calls) == 4
+    flags = "--k 3 --price input=1000,output=0 --max-cost"
+    assert evaluate(CHAT, None, f"{flags} 4")[0] == []
+    after, _ = evaluate(CHAT, lambda call, _: right(CHAT, call), f"{flags} {9 + repaid}")
+    assert (len(after), reasons()) == (5 + repaid, [None] * 9)
 
 
 @pytest.mark.parametrize(

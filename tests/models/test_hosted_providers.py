@@ -13,6 +13,7 @@ from PIL import Image
 from tests.providers import MODELS, error, provider_serving, success
 from visplan.common.errors import UserError
 from visplan.models.hosted.model import HostedModel
+from visplan.models.hosted.providers import PROVIDER_CLASSES
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Request
 
@@ -24,8 +25,7 @@ every_model = pytest.mark.parametrize("model", MODELS)
 @pytest.fixture
 def served(tmp_path, monkeypatch, caplog):
     """Gives a function that asks once. The server gives its responses in turn, then answers."""
-    for variable in ("OPENAI_API_KEY", "GEMINI_API_KEY", "ARK_API_KEY"):
-        monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv("SERVER_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(HostedModel, "_sleep", lambda *_: None)
     monkeypatch.setattr("visplan.models.hosted.model._SENT_PX", 4)
@@ -36,7 +36,8 @@ def served(tmp_path, monkeypatch, caplog):
         responses = []
         respond = respond or (lambda *_: responses.pop(0) if responses else answer(model))
         url, calls = stack.enter_context(provider_serving(model, respond))
-        settings = Sampler(**dict(sampler)), Connection(base_url=url, **{"retries": 1} | connection)
+        connection = {"base_url": url, "retries": 1, "api_key_env": "SERVER_KEY"} | connection
+        settings = Sampler(**dict(sampler)), Connection(**connection)
         hosted = HostedModel(model, *settings, tmp_path / f"replies-{next(numbers)}")
 
         def ask(*given):
@@ -100,7 +101,6 @@ def test_every_finish_reason_of_a_chat_server(served):
     assert ask(finished(CHAT, "error")).answer == "up"
 
 
-@pytest.mark.filterwarnings("ignore:NOT_YET_INVENTED is not a valid")
 @pytest.mark.parametrize("model", [GEMINI, GEMINI_IMAGE])
 def test_every_finish_reason_of_gemini(served, model):
     expected = by_case(
@@ -281,7 +281,7 @@ def test_a_limit_that_is_rejected_or_ignored_is_never_recorded_in_silence(served
 
 @every_model
 @pytest.mark.slow
-def test_a_setting_is_recorded_exactly_if_it_changes_the_request(served, model):
+def test_a_setting_changes_the_request_and_is_recorded_or_else_is_refused(served, model):
     def sent(**sampler):
         ask = served(model, {"send_seed": False} | sampler)
         ask()
@@ -293,48 +293,9 @@ def test_a_setting_is_recorded_exactly_if_it_changes_the_request(served, model):
     changes["output"] = "picture" if model in (CHAT, GEMINI) else "text"
     assert set(changes) == set(Sampler.model_fields)
     for name, value in changes.items():
-        body, recorded = sent(**{name: value})
-        assert (getattr(recorded, name) == value) == (body != plain), name
-
-
-@every_model
-def test_a_provider_s_key_goes_elsewhere_only_after_a_warning(served, monkeypatch, caplog, model):
-    for variable in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY"):
-        monkeypatch.setenv(variable, "our-account")
-    monkeypatch.setenv("OWN_KEY", "their-key")
-    ask = served(model, api_key_env="OWN_KEY")
-    ask()
-    headers = str(ask.calls[0].headers)
-    assert ("their-key" in headers, KEY in headers, caplog.text) == (True, False, "")
-    ask = served(model)
-    assert "_API_KEY will be sent to 127.0.0.1" in caplog.text
-    ask()
-    assert KEY in str(ask.calls[0].headers)
-    assert "our-account" not in headers + str(ask.calls[0].headers)
-
-
-@pytest.mark.parametrize(
-    ("url", "is_openai"),
-    [
-        (None, True),
-        ("https://eu.api.openai.com/v1", True),
-        ("http://127.0.0.1/api.openai.com", False),
-    ],
-)
-def test_the_address_in_the_environment_counts_too(
-    served, monkeypatch, caplog, tmp_path, url, is_openai
-):
-    """Nothing is sent."""
-    monkeypatch.setenv("OPENAI_ORG_ID", "our-account")
-    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    if url:
-        monkeypatch.setenv("OPENAI_BASE_URL", url)
-    client = HostedModel(CHAT, Sampler(), Connection(), tmp_path)._provider.client
-    assert (client.organization == "our-account", not caplog.text) == (is_openai, is_openai)
-
-
-def test_a_server_that_wants_a_key_that_is_not_set(served, monkeypatch, caplog):
-    monkeypatch.delenv("OPENAI_API_KEY")
-    with pytest.raises(UserError, match=r"wants a key.*--api-key-env"):
-        served(CHAT)(error(401, "unauthorized"))
-    assert not caplog.text
+        if name in PROVIDER_CLASSES[model.partition(":")[0]].settings:
+            body, recorded = sent(**{name: value})
+            assert (getattr(recorded, name), body != plain) == (value, True), name
+        else:
+            with pytest.raises(UserError, match=f"does not take {name}"):
+                sent(**{name: value})

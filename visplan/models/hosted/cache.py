@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class ResponseCache:
         self._folder = folder
         self._out = OutputFolder(folder.parent)
         self._model = dict(model)
+        self._numbering = threading.Lock()
 
     def get(self, request: Request) -> Reply | None:
         """Returns the stored reply to this request, if there is one."""
@@ -49,27 +51,37 @@ class ResponseCache:
             return None
         return Reply(answer, stored["thought"], ending=stored["ending"], usage=stored["usage"])
 
-    def put(self, request: Request, reply: Reply) -> None:
-        """Stores a reply. A picture is written first, so that an entry is always whole."""
+    def put(self, request: Request, reply: Reply, parts: Sequence[Usage]) -> None:
+        """Stores a reply, with the usage of each request that brought a part of it."""
         path = self._path(request)
         text = None
         if isinstance(reply.answer, str):
             text = reply.answer
         else:
             self._out.write(self._name(path.with_suffix(".png")), png_bytes(reply.answer))
-        rest = {"thought": reply.thought, "ending": reply.ending, "usage": reply.usage}
-        self._write(path, {"text": text, **rest, CHECKED: True})
+        entry = {"text": text, "thought": reply.thought, "ending": reply.ending}
+        self._write(path, {**entry, "usage": reply.usage, "parts": list(parts), CHECKED: True})
 
-    def put_failed(self, request: Request, usage: Usage) -> None:
-        """Stores the usage of a try that gave no reply."""
+    def begin_try(self, request: Request) -> Path:
+        """Stores a try as failed, at an unknown cost, which is what it is if we are killed."""
         path = self._path(request)
-        number = 1
-        while path.with_suffix(f".failed-{number}.json").exists():
-            number += 1
-        self._write(path.with_suffix(f".failed-{number}.json"), {"usage": usage})
+        with self._numbering:
+            number = 1
+            while path.with_suffix(f".failed-{number}.json").exists():
+                number += 1
+            entry = path.with_suffix(f".failed-{number}.json")
+            self._write(entry, {"usage": {}})
+        return entry
+
+    def end_try(self, entry: Path, usage: Usage | None) -> None:
+        """Stores what a try was billed. With None, its entry is removed."""
+        if usage is None:
+            entry.unlink()
+        else:
+            self._write(entry, {"usage": usage})
 
     def reply_usages(self) -> list[Usage]:
-        """Returns the usage of each of this model's replies."""
+        """Returns the usage of each request that led to one of this model's replies."""
         return self._usages(f"{_DIGEST}.json")
 
     def failed_usages(self) -> list[Usage]:
@@ -77,12 +89,16 @@ class ResponseCache:
         return self._usages(f"{_DIGEST}.failed-*.json")
 
     def _usages(self, pattern: str) -> list[Usage]:
-        entries = [files.read_json(path) for path in self._folder.glob(pattern)]
-        return [each["usage"] for each in entries if each.get("model", self._model) == self._model]
+        usages: list[Usage] = []
+        for path in self._folder.glob(pattern):
+            entry = files.read_json(path)
+            if entry.get("model", self._model) == self._model:
+                usages += entry.get("parts", [entry["usage"]])
+        return usages
 
     def _path(self, request: Request) -> Path:
         model = json.dumps(self._model, sort_keys=True)
-        name = digest(model, request.image.size, _pixels(request), request.prompt, request.seed)
+        name = digest(model, *request.image.size, _pixels(request), request.prompt, request.seed)
         return self._folder / f"{name}.json"
 
     def _path_of_earlier_releases(self, request: Request) -> Path:

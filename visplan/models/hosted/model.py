@@ -1,13 +1,13 @@
-"""A hosted model as a solver: concurrent calls that are cached, retried and within a budget."""
+"""A hosted model as a solver: concurrent requests that are cached, retried and within a budget."""
 
-import os
-import re
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import tenacity
 from PIL import Image
@@ -15,73 +15,74 @@ from PIL import Image
 from visplan.common.console import notice, warn
 from visplan.common.errors import UserError, install_command
 from visplan.common.pictures import resized
+from visplan.models.hosted.budget import Budget, check_prices
 from visplan.models.hosted.cache import ResponseCache
-from visplan.models.hosted.errors import (
-    LONGEST_RETRY_AFTER,
-    ErrorInfo,
-    ProviderError,
-    Usage,
-    classify_error,
-    describe,
-)
-from visplan.models.hosted.providers import PROVIDER_CLASSES
+from visplan.models.hosted.errors import Failure, classify_error
+from visplan.models.hosted.keys import Redactor
+from visplan.models.hosted.providers import PROVIDER_CLASSES, PartialReply
 from visplan.models.hosted.settings import Connection, Sampler
+from visplan.models.hosted.transport import TimedCall
 from visplan.models.interface import Reply, Request
 
 # Between half and all of a delay that doubles from 0.5 to 60 seconds.
 _BACKOFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random_exponential(0.25, max=30)
 _SENT_PX = 1024
-_LONGEST_DETAIL = 1000  # characters
-_NOT_SENT = Reply("", error=("max_cost", "Not sent: raise --max-cost to go on."))
+_MOST_PARTS = 8  # requests for one reply, where the provider sends it in parts
+_NOT_SENT = Failure("not_sent", "max_cost", "Not sent: raise --max-cost to go on.")
 
 
 class HostedModel:
-    """`journal` is the folder of the response cache. `self.sampler` holds only what is sent."""
+    """Answers requests through a provider's API.
 
-    def __init__(self, model: str, sampler: Sampler, connection: Connection, journal: Path) -> None:
+    Attributes:
+        endpoint: The address that requests go to.
+        sampler: The settings that are sent. All others are switched off.
+        unsent: The names of the sampler settings that this provider does not take.
+        form: Whether the model draws or writes its answers.
+    """
+
+    def __init__(
+        self, model: str, sampler: Sampler, connection: Connection, cache_folder: Path
+    ) -> None:
         prefix, _, name = model.partition(":")
         if not name:
             raise UserError(f"Name the model after the colon, as in {prefix}:NAME.")
-        kind, own_variable = PROVIDER_CLASSES[prefix], connection.api_key_env
-        variables = (own_variable,) if own_variable else kind.key_variables
-        self._variable = next((each for each in variables if os.environ.get(each, "").strip()), "")
-        # A server of one's own often needs no key.
-        if not self._variable and (own_variable or not connection.base_url):
-            raise UserError(f"Set {variables[0]} to your key.")
-        self._key = os.environ[self._variable].strip() if self._variable else "no-key-is-set"
-        self.endpoint = kind.endpoint_for(connection.base_url)
-        self.sampler = sampler.only(kind.settings)
-        self.unsent = tuple(key for key, _ in sampler if key not in kind.settings)
+        provider_class = PROVIDER_CLASSES[prefix]
+        self.sampler = sampler.for_provider(prefix, provider_class.settings)
+        self.unsent = tuple(key for key, _ in sampler if key not in provider_class.settings)
         try:
-            self._provider = kind(name, self.sampler, connection, self._key)
+            self._provider = provider_class(name, self.sampler, connection)
         except ImportError as error:
-            raise UserError(f"{prefix}: needs its SDK: {install_command(kind.extra)}.") from error
-        if ignored := [key for key in self.unsent if key in sampler.model_fields_set]:
-            warn(
-                f"{prefix}: does not take {', '.join(ignored)}, which is neither sent nor "
-                f"recorded. It takes {', '.join(kind.settings)}."
-            )
-        if (host := self._provider.other_host) and self._variable and not own_variable:
-            warn(
-                f"The key in {self._variable} will be sent to {host}, which is not its provider's. "
-                "Name the variable that holds this server's key with --api-key-env."
-            )
+            command = install_command(provider_class.extra)
+            raise UserError(f"{prefix}: needs its SDK: {command}.") from error
+        self.endpoint = self._provider.endpoint
         self.form = self._provider.form
-        self._connection = connection
+        if connection.max_cost and connection.price:
+            check_prices(connection.price, self.form, provider_class.bills_input)
+
+        key_variables = list(provider_class.key_variables)
+        if connection.api_key_env:
+            key_variables.append(connection.api_key_env)
+        self._redactor = Redactor(key_variables)
+        path = urlsplit(self.endpoint).path
+        if self._redactor.reply(path) != path:
+            raise UserError("The server's address holds a key, which would be stored. Remove it.")
+
         sent = self.sampler.model_dump(mode="json", exclude_defaults=True)
         identity = {"name": model, "endpoint": self.endpoint, "sampler": sent}
-        self._cache = ResponseCache(journal, identity)
-        self._turn, self._stopping = threading.Condition(), threading.Event()
-        self._costs: list[float] = []  # of every reply and billed fault, in this run or before
-        self._in_flight, self._has_answered, self._has_billed_a_fault = 0, False, False
+        self._cache = ResponseCache(cache_folder, identity)
+        self._connection = connection
+        self._one_at_a_time = threading.Lock()
+        self._has_answered = False
+        self._has_warned = False
+        self._stopping = threading.Event()
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        if not self._costs:
-            usages = self._cache.reply_usages() + self._cache.failed_usages()
-            self._costs = [self._cost(usage) or 0 for usage in usages]
+        """Returns a reply for each request, from the cache where it has one."""
+        self._stopping.clear()
         with ThreadPoolExecutor(self._connection.concurrency) as pool:
-            futures = [pool.submit(self._reply, request) for request in requests]
             try:
+                futures = [pool.submit(self._reply, request) for request in requests]
                 for future in as_completed(futures):
                     future.result()
             except BaseException as error:
@@ -91,142 +92,207 @@ class HostedModel:
                 raise
         return [future.result() for future in futures]
 
+    @cached_property
+    def _budget(self) -> Budget:
+        """The budget is read at the first request, when the output folder is ready and locked."""
+        budget = Budget(self._connection.max_cost, self._connection.price, self._stopping)
+        if self._connection.max_cost:
+            budget.add_stored(self._cache.reply_usages(), self._cache.failed_usages())
+        return budget
+
     def _reply(self, request: Request) -> Reply:
-        reply = self._cache.get(request) or self._within_budget(request)
+        """Returns the reply with today's price, and a drawing at the puzzle's size."""
+        reply = self._cache.get(request) or self._ask(request)
         if reply.error:
             return reply
         if not isinstance(reply.answer, str):
             reply = replace(reply, answer=unletterboxed(reply.answer, request.image.size))
-        return replace(reply, usage={**reply.usage, "cost": self._cost(reply.usage)})
+        prices = self._connection.price
+        cost = prices.cost(reply.usage) if prices else None
+        return replace(reply, usage={**reply.usage, "cost": cost})
 
-    def _cost(self, usage: Usage) -> float | None:
-        return self._connection.price.cost(usage) if self._connection.price else None
+    def _ask(self, request: Request) -> Reply:
+        """Asks the provider. Until it has answered once, requests go alone, in case all fail."""
+        with self._one_at_a_time:
+            if not self._has_answered:
+                return self._ask_with_retries(request)
+        return self._ask_with_retries(request)
 
-    def _fits_budget(self, more: int = 1) -> bool:
-        """Each reply to come is taken to cost as much as the dearest so far."""
-        costs, limit = self._costs or [0], self._connection.max_cost
-        return not limit or sum(costs) + (self._in_flight + more) * max(costs) <= limit + 1e-9
-
-    def _within_budget(self, request: Request) -> Reply:
-        with self._turn:
-            # The first request goes alone, to find a bad key and a price at the cost of one.
-            self._turn.wait_for(
-                lambda: not self._in_flight or (self._has_answered and self._fits_budget())
-            )
-            if not self._fits_budget():
-                return _NOT_SENT
-            self._in_flight += 1
-        try:
-            if not (reply := self._with_retries(request)).error:
-                self._cache.put(request, reply)
-                self._add_cost(reply)
-            return reply
-        except BaseException:
-            self._stopping.set()
-            raise
-        finally:
-            with self._turn:
-                self._in_flight -= 1
-                self._turn.notify_all()
-
-    def _add_cost(self, reply: Reply) -> None:
-        cost, self._has_answered = self._cost(reply.usage), True
-        if cost is None and self._connection.max_cost:
-            raise UserError("This endpoint reports no token counts, which --max-cost needs.")
-        self._costs.append(cost or 0)
-
-    def _add_failed_cost(self, request: Request, usage: Usage) -> None:
-        usage = {"input_tokens": 0, "output_tokens": 0, "pictures": 0, **usage}
-        with self._turn:
-            self._cache.put_failed(request, usage)
-            self._costs.append(cost := self._cost(usage) or 0)
-            if cost and not self._has_billed_a_fault:
-                self._has_billed_a_fault = True
-                warn("A failed try was billed. Such tries count for --max-cost, but in no record.")
-
-    def _with_retries(self, request: Request) -> Reply:
+    def _ask_with_retries(self, request: Request) -> Reply:
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_worth_retrying),
+            retry=tenacity.retry_if_result(_is_worth_retrying),
             stop=tenacity.stop_after_attempt(self._connection.retries + 1),
             wait=_seconds_to_wait,
             sleep=self._sleep,
-            reraise=True,
+            retry_error_callback=_last_result,
         )
         try:
-            return retrying(self._ask, request)
-        except Exception as error:
-            info = classify_error(error)
-            detail = describe(error).replace(self._key, "[key]")[:_LONGEST_DETAIL]
-            detail = re.sub(r"[\w-]+\*{3,}[\w-]*", "[key]", detail)  # or a part of it
-        # Outside the handler, so that no traceback shows the provider's message, with the key.
-        self._raise_if_fatal(info, detail)
-        return Reply("", error=(info.reason, detail))
+            result: Reply | Failure = retrying(self._try_once, request)
+            if isinstance(result, Failure):
+                self._raise_if_fatal(result)
+                return Reply("", error=(result.reason, result.detail))
+        except BaseException:
+            self._stopping.set()
+            raise
+        self._has_answered = True
+        return result
 
     def _sleep(self, seconds: float) -> None:
         self._stopping.wait(seconds)
 
-    def _ask(self, request: Request) -> Reply:
-        # A failed try may have used up what was left for this one.
-        if self._stopping.is_set() or (self._has_billed_a_fault and not self._fits_budget(more=0)):
-            return _NOT_SENT
-        sent = (
-            replace(request, image=letterboxed(request.image)) if self.form == "drawn" else request
-        )
+    def _try_once(self, request: Request) -> Reply | Failure:
+        """Gets all parts of one reply within the timeout, and stores it."""
+        parts: list[Reply] = []
+        entries: list[Path] = []
+        token = None
+        while True:
+            if not self._budget.reserve():
+                return _NOT_SENT
+            seconds_left = self._connection.timeout - _total(parts, "seconds")
+            result: Reply | Failure = _NOT_SENT
+            try:
+                entry = self._cache.begin_try(request)
+                result = self._send(request, token, seconds_left)
+            finally:
+                self._budget.settle(result.usage)
+            if isinstance(result, Failure):
+                self._cache.end_try(entry, result.usage)
+                self._warn_if_billed(result)
+                return result
+            parts.append(result)
+            entries.append(entry)
+            token = self._continuation_token(parts)
+            if token is None:
+                break
+            self._cache.end_try(entry, result.usage)
+
+        reply = self._redacted(_joined(parts))
+        self._cache.put(request, reply, [part.usage for part in parts])
+        for entry in entries:
+            self._cache.end_try(entry, None)  # the stored reply now holds their usage
+        return reply
+
+    def _send(self, request: Request, token: bytes | None, timeout: float) -> Reply | Failure:
+        """Sends one request. No error of an SDK gets past here, because it may quote the key."""
+        if self.form == "drawn":
+            request = replace(request, image=letterboxed(request.image))
+        call = TimedCall(timeout)
         started = time.monotonic()
         try:
-            reply = self._provider.ask(sent)
+            reply = call.run(lambda: self._provider.ask(request, token))
         except Exception as error:
-            usage = error.usage if isinstance(error, ProviderError) else {}
-            if classify_error(error).kind != "refused":
-                if any(usage.values()):
-                    self._add_failed_cost(request, usage)
-                raise
-            reply = Reply("", ending="refused", usage=usage)
-        free = {"input_tokens": 0, "output_tokens": 0} if reply.ending == "refused" else {}
-        pictures = int(not isinstance(reply.answer, str))
-        measured = {"pictures": pictures, "seconds": round(time.monotonic() - started, 3)}
-        return replace(reply, usage={**free, **reply.usage, **measured})
+            failure = classify_error(error)
+            if failure.kind != "refused":
+                billed = failure.usage if call.was_sent else None
+                return replace(failure, detail=self._redactor.error(failure.detail), usage=billed)
+            no_tokens = {"input_tokens": 0, "output_tokens": 0}
+            reply = Reply("", ending="refused", usage=failure.usage or no_tokens)
 
-    def _raise_if_fatal(self, info: ErrorInfo, detail: str) -> None:
-        if info.kind == "bad_key":
-            if not self._variable:
-                raise UserError("The server wants a key. Name its variable with --api-key-env.")
-            # Providers quote part of the key, so their message is left out.
-            raise UserError(f"The provider refused the key in {self._variable}. Check it.")
-        if info.kind == "no_credit":
+        usage = dict(reply.usage)
+        usage["seconds"] = time.monotonic() - started
+        usage["pictures"] = 0 if isinstance(reply.answer, str) else 1
+        # A count of 0 is left out as unknown, but it is right for an empty reply.
+        if usage.get("input_tokens") and reply.answer == "" and not reply.thought:
+            usage.setdefault("output_tokens", 0)
+        return replace(reply, usage=usage)
+
+    def _warn_if_billed(self, failure: Failure) -> None:
+        if self._connection.price and failure.usage and not self._has_warned:
+            self._has_warned = True
+            warn("A failed try was billed. Such tries count for --max-cost, but are in no record.")
+
+    def _continuation_token(self, parts: Sequence[Reply]) -> bytes | None:
+        """Returns the token for the next part, or None if the reply is whole or long enough."""
+        last = parts[-1]
+        if not isinstance(last, PartialReply) or len(parts) == _MOST_PARTS:
+            return None
+        if self.sampler.max_tokens and _total(parts, "output_tokens") >= self.sampler.max_tokens:
+            return None
+        return last.continuation_token or None
+
+    def _redacted(self, reply: Reply) -> Reply:
+        if isinstance(reply.answer, str):
+            reply = replace(reply, answer=self._redactor.reply(reply.answer))
+        if reply.thought:
+            reply = replace(reply, thought=self._redactor.reply(reply.thought))
+        return reply
+
+    def _raise_if_fatal(self, failure: Failure) -> None:
+        """Stops the run if every other request would fail in the same way."""
+        detail = failure.detail
+        variable = self._provider.key.variable
+        if failure.kind == "bad_key" and variable:
+            raise UserError(f"The provider refused the key in {variable}. Check it.")
+        if failure.kind == "bad_key":
+            raise UserError(
+                f"The server wants a key. {self._provider.key_variables[0]} goes only to its own "
+                "provider, so name the variable with this server's key with --api-key-env."
+            )
+        if failure.kind == "no_credit":
             raise UserError(
                 "The account has no credit, has spent its quota, or is suspended. The replies so "
                 f"far are kept, and the same command goes on from there. {detail}"
             )
-        if info.kind == "ignores_limit":
+        if failure.kind == "ignores_limit":
             raise UserError(
                 f"This server ignores the token limit. Leave max_tokens out of --sampler. {detail}"
             )
-        # Where other requests were answered, in this run or before, the fault is this one's alone.
-        is_rejected = info.kind == "rejected" and not self._cache.reply_usages()
-        if is_rejected and info.reason == "forbidden":
+        if failure.kind == "redirected":
+            raise UserError(
+                f"{self.endpoint} redirects to another server, to which nothing was sent. If you "
+                f"trust that server, give its address as --base-url. {detail}"
+            )
+        if self._has_answered:
+            return
+        # If an earlier run has replies, a rejection concerns only this request.
+        is_rejected = failure.kind == "rejected" and not self._cache.reply_usages()
+        if is_rejected and failure.reason == "forbidden":
             raise UserError(
                 "The provider denied access (403). Check that the account may use this model, "
-                f"from this region and network. {detail}"
+                f"from this region and network, and that --api-key-env names its key. {detail}"
             )
-        if is_rejected or (info.reason == "unreachable" and not self._has_answered):
+        if is_rejected or failure.reason == "unreachable":
             raise UserError(
                 f"The first request failed. Check --model, --base-url and --sampler. {detail}"
             )
 
 
-def _is_worth_retrying(error: BaseException) -> bool:
-    info = classify_error(error)
-    return info.kind in ("transient", "malformed") and (info.wait or 0) <= LONGEST_RETRY_AFTER
+def _is_worth_retrying(result: Reply | Failure) -> bool:
+    return isinstance(result, Failure) and result.is_worth_retrying
+
+
+def _last_result(state: tenacity.RetryCallState) -> Failure:
+    assert state.outcome is not None
+    failure: Failure = state.outcome.result()
+    return failure
 
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
-    asked = state.outcome and classify_error(state.outcome.exception()).wait
-    return max(_BACKOFF(state), asked or 0)
+    return max(_BACKOFF(state), _last_result(state).retry_after or 0)
+
+
+def _total(parts: Sequence[Reply], name: str) -> float:
+    return sum(part.usage.get(name) or 0 for part in parts)
+
+
+def _joined(parts: Sequence[Reply]) -> Reply:
+    """Returns one reply from its parts. A token count is unknown if any part lacks it."""
+    usage = {"seconds": round(_total(parts, "seconds"), 3), "pictures": _total(parts, "pictures")}
+    for name in ("input_tokens", "output_tokens"):
+        if all(name in part.usage for part in parts):
+            usage[name] = _total(parts, name)
+    if _total(parts, "picture_tokens"):
+        usage["picture_tokens"] = _total(parts, "picture_tokens")
+    thought = "".join(part.thought or "" for part in parts) or None
+    pictures = [part.answer for part in parts if not isinstance(part.answer, str)]
+    if pictures:
+        return Reply(pictures[-1], thought, usage=usage)
+    text = "".join(str(part.answer) for part in parts)
+    return Reply(text, thought, ending=parts[-1].ending, usage=usage)
 
 
 def letterboxed(picture: Image.Image) -> Image.Image:
-    """Every provider takes and returns a square, so the puzzle is centred on one."""
+    """Centres a puzzle on a white square, because every provider takes and returns one."""
     side = max(picture.size)
     square = Image.new("RGB", (side, side), "white")
     square.paste(picture, ((side - picture.width) // 2, (side - picture.height) // 2))
@@ -234,11 +300,13 @@ def letterboxed(picture: Image.Image) -> Image.Image:
 
 
 def unletterboxed(drawing: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """Of a drawing that is not square after all, the square in the middle is taken."""
-    side, (width, height) = max(size), size
-    zoom = min(drawing.size) / side
-    left = (drawing.width - min(drawing.size)) / 2 + (side - width) // 2 * zoom
-    top = (drawing.height - min(drawing.size)) / 2 + (side - height) // 2 * zoom
+    """Crops the puzzle out of a drawing. If that is not square, its middle square is used."""
+    width, height = size
+    side = max(size)
+    drawn_side = min(drawing.size)
+    zoom = drawn_side / side
+    left = (drawing.width - drawn_side) / 2 + (side - width) // 2 * zoom
+    top = (drawing.height - drawn_side) / 2 + (side - height) // 2 * zoom
     right = min(drawing.width, left + width * zoom)
     bottom = min(drawing.height, top + height * zoom)
     return drawing.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom))
