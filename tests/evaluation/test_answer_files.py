@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -17,9 +18,12 @@ def matched(folder, ids, names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    return match_files(
-        folder, [Entry(i, "maze", "solve", "square", 5) for i in ids], folder / "out"
-    )
+    entries = [Entry(i, "maze", "solve", "square", 5) for i in ids]
+    answers, unused = match_files(folder, entries, folder / "out")
+    files = {}
+    for answer in answers:
+        files.setdefault(answer.id, []).append(answer.value)
+    return files, unused
 
 
 @pytest.mark.parametrize(
@@ -30,6 +34,9 @@ def matched(folder, ids, names):
         ("5_12_attempt001.png", "12"),
         ("layers_5_12_attempt005.png", "12"),
         ("5.png", "5"),
+        ("5.avif", "5"),
+        ("5.JFIF", "5"),
+        ("5.heic", None),
         ("12.0.png", "12"),
         ("drawing 12.png", "12"),
         ("My MAZE-AB12 (final).PNG", "maze-ab12"),
@@ -72,30 +79,68 @@ def test_numbers_as_ids_are_never_mixed_up_with_sizes_or_attempts(tmp_path_facto
         n: [f"5x5_{n}_attempt{attempt:03}.png" for attempt in (1, 2)] for n in map(str, numbers)
     }
     found = matched(tmp_path_factory.mktemp("named"), present, chain(*names.values()))
-    assert found.left_out == {"hold no id of the data": names.pop(absent)}
-    assert found.files == names
+    unused = {"hold no id of the data": names.pop(absent)}
+    assert found == (names, unused)
 
 
 def test_attempts_come_in_order_and_other_files_are_no_attempts(tmp_path):
-    attempts = ["a_attempt2.png", "a_attempt10.png"]
+    attempts = ["a_attempt2.png", "a_attempt3.txt", "a_attempt10.png"]
     others = ["a_attempt2.txt", "a_overlay.png"]
-    hidden = ["._a_attempt3.png", "out/a_attempt4.png", "a.json"]
-    found = matched(tmp_path, ["a"], attempts + others + hidden)
-    assert found == ({"a": attempts}, {"stand beside a puzzle's attempts": others})
+    hidden = ["._a_attempt3.png", "out/a_attempt4.png"]
+    foreign = ["a.json", "old/manifest.json", "old/records.jsonl", "old/a_attempt5.png"]
+    files, unused = matched(tmp_path, ["a"], attempts + others + hidden + foreign)
+    assert files == {"a": attempts}
+    assert list(unused.values()) == [["old/"], ["a.json"], others]
     with pytest.raises(UserError, match=r"both a_attempt2\.png and other/a_attempt002\.png"):
         matched(tmp_path, ["a"], ["other/a_attempt002.png"])
 
 
-def test_a_solution_beside_a_drawing_is_not_taken_for_a_second_attempt(tmp_path):
-    assert matched(tmp_path, ["8_1"], ["8_1_solution.png"]).files == {"8_1": ["8_1_solution.png"]}
-    with pytest.raises(UserError, match="could be the model's answer"):
-        matched(tmp_path, ["8_1"], ["8_1.png"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "gpt/m-8.png gemini/m-8.png",
+        "gpt/m-8_attempt1.png gemini/m-8_attempt2.png",
+        "gpt/m-8_attempt1.png gemini/m-8.png",
+        "step-500/m-8/a.png step-1000/m-8/a.png",
+        "gpt-4_m-8.png gpt-5_m-8.png",
+        "m-8_gpt_attempt1.png m-8_gemini_attempt2.png",
+        "m-8.png m-8_solution.png",
+    ],
+)
+def test_two_models_or_a_solution_are_not_taken_for_attempts(tmp_path, names):
+    with pytest.raises(UserError, match="each model's"):
+        matched(tmp_path, ["m-8"], names.split())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "attempt1/m-8.png attempt2/m-8.png",
+        "gpt/seed0/m-8.png gpt/seed1/m-8.png",
+        "gpt_m-8_1.png gpt_m-8_2.png",
+        "gpt_m-8.png gpt_m-8_2.png",
+        "0_m-8.png 1_m-8.png",
+        "m-8/a.png m-8/b.png",
+        "m-8_solution.png",
+    ],
+)
+def test_names_that_differ_by_a_counter_are_attempts(tmp_path, names):
+    assert matched(tmp_path, ["m-8"], names.split()) == ({"m-8": names.split()}, {})
+
+
+def test_a_drawing_outside_the_chosen_part_goes_to_no_other_puzzle(tmp_path):
+    small, large = generated(size="4-5", count=1, cell_px=16)
+    puzzles = [replace(small, id="level"), replace(large, id="level_b")]
+    for example in puzzles:
+        example.target_image.save(tmp_path / f"{example.id}.avif")
+    summary = api.score(puzzles, tmp_path, size=4).summary
+    assert (summary["pass@1"], summary["attempts"], summary["unmatched_files"]) == (1, 1, {})
 
 
 def test_a_folder_as_amazes_scripts_write_it_is_scored_resumed_and_rescored(visplan):
-    visplan(*"generate maze --size 4 --count 3 --cell-px 16 --split test --out mazes".split())
+    visplan(*"generate maze --size 4 --count 2 --cell-px 16 --split test --out mazes".split())
     Path("drawn").mkdir()
-    first, second, _ = open_data("mazes")
+    first, second = open_data("mazes")
     for example, marks in ((first, "sf"), (second, "ff")):
         pictures = {"input": example.image, "gt": example.target_image}
         for number, mark in enumerate(marks, start=1):
@@ -106,7 +151,6 @@ def test_a_folder_as_amazes_scripts_write_it_is_scored_resumed_and_rescored(visp
     command = "score --data mazes --answers drawn --out drawn/scores".split()
     warned = visplan(*command).err
     assert "hold no id of the data (1): stray.png" in warned
-    assert "1 of 3 puzzles have no answer" in warned
     summary, records = json_in("drawn/scores/summary.json"), lines_in("drawn/scores/records.jsonl")
     assert (summary["pass@1"], summary["pass@2"]) == (0.25, 0.5)
     assert sorted(map(len, summary["unmatched_files"].values())) == [1, 4]
@@ -134,7 +178,9 @@ def test_a_folder_whose_names_say_nothing_is_read_through_its_one_list(tmp_path)
     puzzles = generated(size=4, count=1, cell_px=16)
     puzzles[0].target_image.save(tmp_path / "first.png")
     (tmp_path / "answers.csv").write_text(f"id,file\n{puzzles[0].id},first.png\n")
+    (tmp_path / "second.png").touch()
     results = api.score(puzzles, tmp_path)
+    assert results.summary["unmatched_files"] == {"are not in answers.csv": ["second.png"]}
     assert (results.summary["pass@1"], results.pictures) == (1, tmp_path)
 
 

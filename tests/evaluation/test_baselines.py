@@ -117,9 +117,9 @@ def test_many_comparisons_excuse_one_lucky_cell():
 def test_results_are_broken_down_by_question_length_and_source(visplan):
     visplan(*"generate keydoor --question verify,locate,diagnose,plan --count 6 --out data".split())
     examples = list(open_data("data"))
-    # Every verify is right, half of the locates, and no diagnose; one verify goes unanswered.
+    # Every verify is right, half of the locates, and no diagnose.
     right = [*examples[:6], *examples[6:9], *examples[18:]]
-    rows = [{"id": e.id, "text": e.target_text if e in right else "?"} for e in examples[1:]]
+    rows = [{"id": e.id, "text": e.target_text if e in right else "?"} for e in examples]
     Path("answers.jsonl").write_text("\n".join(map(json.dumps, rows)))
     finished = visplan(*"score --data data --answers answers.jsonl --out scored".split())
     summary = json_in("scored/summary.json")
@@ -129,7 +129,7 @@ def test_results_are_broken_down_by_question_length_and_source(visplan):
     lengths = {(r["question"], r.get("plan_length")) for r in lines_in("scored/records.jsonl")}
     listed = {(row["question"], row["plan_length"]) for row in summary["by_plan_length"]}
     assert listed == lengths - {("locate", None)}
-    assert "keydoor (verify) has 5" in finished.err
+    assert "keydoor (verify) has 6" in finished.err
 
     visplan(*"generate jigsaw --size 2 --count 8 --cell-px 24 --out data --overwrite".split())
     summary, finished = evaluate(visplan, "oracle")

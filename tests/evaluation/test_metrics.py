@@ -35,9 +35,9 @@ def test_the_interval_is_wilsons(solved, puzzles):
 def records(*puzzles):
     """Each puzzle is its size and its attempts: s for solved, f for failed, e for error."""
     failures = {"s": None, "f": "incomplete", "e": "error"}
-    cell = {"task": "maze", "question": "solve", "shape": "square", "reason": "why", "chance": 0.5}
+    group = {"task": "maze", "question": "solve", "shape": "square", "reason": "why", "chance": 0.5}
     return [
-        cell | {"id": number, "size": size, "solved": mark == "s", "failure": failures[mark]}
+        group | {"id": number, "size": size, "solved": mark == "s", "failure": failures[mark]}
         for number, (size, attempts) in enumerate(puzzles)
         for mark in attempts
     ]
@@ -51,7 +51,7 @@ def test_puzzles_count_equally_however_many_attempts_they_have():
     assert summary["chance"] == {"pass@1": 0.5, "pass@2": 0.75}
 
 
-def test_a_benchmark_weights_its_cells_equally_and_widens_its_interval():
+def test_a_benchmark_weights_its_groups_equally_and_widens_its_interval():
     uneven = records((3, "s"), *[(4, "f")] * 9)
     plain, weighted = summarise(uneven, 1), summarise(uneven, 1, equal_cells=True)
     assert (plain["pass@1"], weighted["pass@1"]) == (0.1, 0.5)

@@ -14,7 +14,7 @@ from visplan.data.sets import JoinedSet, Subset
 from visplan.evaluation.predictors import Predictor
 from visplan.evaluation.results import AllAttemptsFailedError
 from visplan.evaluation.runner import EvalSettings, evaluate
-from visplan.evaluation.summary import summarise
+from visplan.evaluation.summary import CELL, grouped, summarise, summary_of
 from visplan.models.interface import Reply
 from visplan.models.metadata import TrainingKeys
 from visplan.puzzles.example import Verdict
@@ -59,7 +59,7 @@ def test_part_of_a_benchmark_still_weights_its_shapes_and_sizes_equally(run, tmp
     rows = [json.dumps({"id": example.id, "text": solves_size_4(example, 0)}) for example in part]
     (tmp_path / "answers.jsonl").write_text("\n".join(rows))
     summary = visplan.score(whole, tmp_path / "answers.jsonl").summary
-    assert (summary["pass@1"], summary["unanswered"]) == (0.5, 4)
+    assert (summary["bounds"]["pass@1"], summary["unanswered"]) == ([1 / 8, 5 / 8], 4)
     mixed = run(
         solves_size_4, JoinedSet([part, generated(size=6, count=1, cell_px=12)], "")
     ).summary
@@ -84,6 +84,66 @@ def test_a_mean_of_questions_is_the_mean_of_their_rows(more):
         summary = summarise(records, 1, equal_cells)
         expected = sum(row["pass@1"] for row in summary["by_task"]) / 3
         assert summary["means"][0]["pass@1"] == pytest.approx(expected)
+
+
+def manifest_of(records, k, equal_cells=False, has_groups=True, **model):
+    data = {"puzzles": len(grouped(records, ["id"])), "equal_cells": equal_cells}
+    if has_groups:
+        data["groups"] = [
+            dict(zip(CELL, group, strict=True)) | {"puzzles": len(own) // k}
+            for group, own in grouped(records, CELL).items()
+        ]
+    return {"model": model, "data": data, "k": k}
+
+
+ATTEMPT = st.tuples(st.booleans(), st.booleans())  # whether it is solved, and whether it is kept
+PUZZLE = st.tuples(st.integers(0, 2), st.integers(5, 6), st.integers(3, 4), ATTEMPT, ATTEMPT)
+
+
+@given(st.lists(PUZZLE, min_size=1, max_size=10), st.booleans(), st.booleans())
+def test_bounds_hold_the_true_score_whatever_is_missing(puzzles, equal_cells, has_groups):
+    questions, whole, kept = task_named("keydoor").averaged, [], []
+    for number, (question, size, length, *attempts) in enumerate(puzzles):
+        fields = {"question": questions[question], "size": size, "plan_length": length}
+        for solved, is_kept in attempts:
+            whole.append(record(number, solved, **fields))
+            if is_kept or not kept:
+                kept.append(whole[-1])
+    manifest = manifest_of(whole, 2, equal_cells, has_groups)
+    truth, summary = summary_of(whole, manifest, {}), summary_of(kept, manifest, {})
+    assert (summary["pass@1"] is None) == (len(kept) < len(whole))
+
+    pairs = [(summary, truth), *zip(summary["means"], truth["means"], strict=False)]
+    for name in ("by_task", "by_size", "by_cell", "by_plan_length"):
+        place = ("question", "size", "plan_length")
+        true_rows = {tuple(map(row.get, place)): row for row in truth[name]}
+        pairs += [(row, true_rows[tuple(map(row.get, place))]) for row in summary[name]]
+    for scores, true_scores in pairs:
+        for name in ("pass@1", "pass@2"):
+            low, high = scores["bounds"].get(name, [scores[name]] * 2)
+            assert low - 1e-9 <= true_scores[name] <= high + 1e-9
+
+
+def test_bounds_are_as_narrow_as_the_manifest_allows_and_people_answer_a_sample():
+    whole = [record(number, True, size=5 if number < 3 else 6) for number in range(4)]
+
+    def summary(**changes):
+        return summary_of(whole[:2], manifest_of(whole, 1, **changes), {})
+
+    assert summary(equal_cells=True)["bounds"]["pass@1"] == pytest.approx([1 / 3, 1])
+    assert [row["chance"]["pass@1"] for row in summary()["by_size"]] == [0.5, None]
+    assert summary(has_groups=False)["bounds"]["pass@1"] == [0.5, 1]
+    assert summary(people=True)["pass@1"] == 1
+
+
+def test_no_metrics_mean_leaves_out_a_refusal_or_an_error(run):
+    def metrics(reply):
+        mazes = generated(size="4-5", count=1, cell_px=32)
+        return run(lambda e, _: e.target_image if e.size == 4 else reply, mazes).summary["metrics"]
+
+    refused = metrics(Reply("", ending="refused"))
+    assert (refused["coverage"], refused["amaze_pass_score"], refused["mse_in"]) == (0.5, 0.5, None)
+    assert set(metrics(Reply("", error=("timeout", ""))).values()) == {None}
 
 
 def test_identical_attempts_are_one_guess_and_independent_ones_are_k(run):
@@ -128,12 +188,13 @@ def test_corrections_and_unread_replies_are_recorded_and_counted(run, monkeypatc
     )
     summary = run(lambda example, seed: next(replies), Subset(PLANS, range(5))).summary
     assert [summary[name] for name in ("replies", "unreadable", "cut_off")] == [5, 2, 1]
+    assert summary["caveats"] == ["4 of 5 replies were refused, cut off, unreadable or empty"]
 
 
 def trained_on(puzzles, *indices):
     keys = [puzzles.puzzle_keys()[index] for index in indices]
-    cell = dict(zip(("task", "question", "shape", "size"), puzzles.entries[0][1:], strict=True))
-    return {"training": TrainingKeys.of(keys), "trained_on": [cell]}
+    group = dict(zip(CELL, puzzles.entries[0][1:], strict=True))
+    return {"training": TrainingKeys.of(keys), "trained_on": [group]}
 
 
 def test_training_puzzles_are_noticed_in_another_form_and_through_a_vote(run, capsys):

@@ -211,7 +211,7 @@ def test_a_task_without_drawing_tools_is_played_by_typing(page, tmp_path, monkey
         page.wait_for_selector("text=That was the last one")
     (record,) = lines_in(tmp_path / "records.jsonl")
     assert (record["solved"], record["text"]) == (True, example.target_text)
-    assert "1 of 2 puzzles have no answer" in (tmp_path / "report.html").read_text()
+    assert "A random sample of 1 of the 2 puzzles" in (tmp_path / "report.html").read_text()
 
 
 MAZES = generated(size=4, count=3, cell_px=60)

@@ -1,5 +1,6 @@
 """What a comparison concludes, from records that are made up to have a known answer."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from visplan.evaluation.results import Results
 from visplan.puzzles.registry import task_named
 from visplan.reports import text
 from visplan.reports.comparison import budgeted, by_test_set, estimates_by
-from visplan.reports.tables import differences
+from visplan.reports.tables import detail_tables, differences, report_tables
 
 
 def puzzle(name, marks, **changes):
@@ -147,3 +148,52 @@ def test_like_warnings_are_one_that_loses_no_figure():
         "b, c: 2 of 9",
         "Their record",
     ]
+
+
+def with_data(original, **data):
+    manifest = original.manifest | {"data": original.manifest["data"] | data}
+    return replace(original, manifest=manifest)
+
+
+def rows_of(table):
+    return [dict(zip(table.headings, row, strict=True)) for row in table.rows]
+
+
+def test_a_result_with_unanswered_puzzles_is_ranked_by_its_bounds_and_paired_with_none():
+    by_name = {"partial": with_data(solving(2, 2), puzzles=40), "whole": solving(20)}
+    tables = report_tables(by_test_set(by_name))
+    whole, partial = rows_of(tables["leaderboard"])
+    assert (whole["Model"], whole["Test set"]) == ("whole", partial["Test set"])
+    shown = [partial[name] for name in ("PASS@1", "PASS@1 at least", "PASS@1 at most", "Notes")]
+    assert shown == [None, 5, 100, "38 of 40 puzzles have no answer"]
+    assert "differences" not in tables
+    assert not estimates_by(by_name["partial"], lambda record: record["size"])
+
+
+def test_refusals_stand_beside_the_score_in_every_table():
+    refusing = results(*(puzzle(n, "f", failure="no_answer", reason="refused") for n in range(40)))
+    by_name, note = {"refusing": refusing, "other": solving(0)}, "40 of 40 replies were refused"
+    assert note in text.headlines(refusing)[0]
+    tables = report_tables(by_test_set(by_name)) | detail_tables(by_name)
+    for name in ("leaderboard", "by-kind", "by-trait", "differences"):
+        assert rows_of(tables[name])[0]["Notes"].endswith(note)
+    assert rows_of(tables["leaderboard"])[1]["Notes"] is None
+
+
+@pytest.mark.parametrize(
+    ("data", "question", "sets", "pairs"),
+    [
+        ({}, "solve", 1, 1),
+        ({"content": {"pictures": "p", "prompts": "a"}}, "solve", 1, 1),
+        ({"content": {"pictures": "p", "prompts": "edited"}}, "solve", 2, 0),
+        ({"content": {"pictures": "p", "prompts": "b"}, "fingerprint": "written"}, "path", 1, 1),
+        ({"content": {"pictures": "q", "prompts": "a"}, "fingerprint": "redrawn"}, "solve", 2, 1),
+    ],
+)
+def test_results_took_one_test_only_if_its_content_is_the_same(data, question, sets, pairs):
+    first = with_data(solving(3), fingerprint="f", content={"pictures": "p", "prompts": "a"})
+    second = results(*(puzzle(n, "s", question=question) for n in range(40)))
+    by_name = {"first": first, "second": with_data(second, **{"fingerprint": "f"} | data)}
+    assert (len(by_test_set(by_name)), len(list(differences(by_name)))) == (sets, pairs)
+    warnings = " ".join(text.comparison_warnings(by_test_set(by_name)))
+    assert ("same ids but other prompts" in warnings) == (not pairs)

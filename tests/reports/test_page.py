@@ -37,7 +37,7 @@ def test_the_page_stands_alone_and_shows_the_heat_map_and_drawings(page, report,
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     rows = page.locator(".heat").first.locator("tr").all_inner_texts()
     expected = [["4", "5", "all"], ["square", "100", "0", "50.0"], ["circle", "100", "0", "50.0"]]
-    # A cell has its score, and under it its chance.
+    # An entry has its score, and under it its chance.
     assert [re.sub(r"\n[\d.<]+", "", row).split() for row in rows] == expected
     trained = page.locator(".heat").first.locator(".trained").inner_text()
     assert re.fullmatch(r"100\n\d\.\d", trained)
@@ -48,7 +48,7 @@ def test_the_page_stands_alone_and_shows_the_heat_map_and_drawings(page, report,
     assert page.locator("#injected").count() == 0
 
 
-def test_the_table_marks_trained_cells(capsys, report):
+def test_the_table_marks_trained_groups(capsys, report):
     present(report.parent, generated(shape="square,circle", size="4-5", count=2, cell_px=16))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(re.fullmatch(r"4 100.0/100.0\*\(\S+\) 100.0/100.0 \(\S+\)", line) for line in lines)

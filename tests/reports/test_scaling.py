@@ -49,6 +49,12 @@ def test_votes_run_from_pass_at_1_to_the_summarys_vote_each_with_its_cost():
     assert columns(many, "Votes") == [(1,), (2,), (4,), (8,), (16,), (20,)]
 
 
+def test_no_curve_joins_a_model_whose_files_changed():
+    loaded = [evaluated(*"sa", steps=steps) for steps in (2, 4, 8)]
+    loaded[1].manifest["model"]["content"], loaded[2].manifest["model"]["content"] = "ab"
+    assert columns(report_tables(named(*loaded))["denoising-steps"], "Steps") == [(2,), (4,)]
+
+
 def test_a_curve_joins_only_results_that_differ_by_their_steps():
     sets = named(
         evaluated(*"aaaa", steps=2, shift=1, seconds=0.1),

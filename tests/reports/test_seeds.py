@@ -89,6 +89,19 @@ def test_a_second_evaluation_of_one_run_is_no_second_run():
     assert [(group.kind, group.name) for group in seed_groups(by_name)] == [("sampling", "a, b")]
 
 
+@pytest.mark.parametrize(
+    ("part", "key"), [("data", "content"), ("model", "content"), ("model", "endpoint")]
+)
+def test_seeds_pool_with_older_results_but_not_with_other_content(part, key):
+    def sampled(seed, content=None):
+        made = trained(10, 0)
+        recorded = made.manifest[part] | ({key: {"digest": content}} if content else {})
+        return replace(made, manifest=made.manifest | {"seed": seed, part: recorded})
+
+    by_name = {"old": sampled(0), "a": sampled(1, "x"), "b": sampled(2, "y"), "c": sampled(3, "x")}
+    assert [list(group.members.values()) for group in seed_groups(by_name)] == [["old", "a", "c"]]
+
+
 def test_checkpoints_of_several_seeds_make_one_curve():
     by_name = {
         f"{s} {step}": trained(step + 2 * s, s, checkpoint=step) for s in (0, 1) for step in (9, 19)

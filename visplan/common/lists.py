@@ -45,7 +45,8 @@ def picture_path(listed: str, folder: Path) -> Path:
 
     macOS and other systems spell an accented letter in different ways, so both are tried.
     """
-    if (listed := listed.strip()).isascii() and "\\" not in listed:
+    listed = listed.strip()
+    if listed.isascii() and "\\" not in listed:
         return folder / listed
     usual = listed.replace("\\", "/")
     spellings = listed, usual, normalize("NFC", usual), normalize("NFD", usual)
@@ -124,7 +125,8 @@ def _find_header(lines: Iterator[str], path: Path, columns: Columns) -> tuple[in
             header = list(map(column_name, cells))
             if all(set(names) & set(header) for names in columns.required):
                 known = [name for names in columns.required for name in names]
-                if repeated := [name for name in known if header.count(name) > 1]:
+                repeated = [name for name in known if header.count(name) > 1]
+                if repeated:
                     raise UserError(f"{path} has two `{repeated[0]}` columns. Remove one.")
                 return number, separator, header
     raise UserError(f"{path} has no header row that names {columns.wording}.")

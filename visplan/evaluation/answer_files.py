@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from visplan.common.console import notice
 from visplan.common.errors import UserError
+from visplan.common.pictures import is_picture
 from visplan.data.sets import Entry
-from visplan.evaluation.results import MANIFEST
+from visplan.evaluation.answer_lists import Answer
+from visplan.evaluation.results import MANIFEST, RECORDS, REWRITTEN
 from visplan.puzzles.registry import task_named
 
-PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-REPLIES = (".txt", ".md")
 MAX_FILES = 1_000_000
 
+_REPLY_ENDINGS = (".txt", ".md")
 _WORD = re.compile(r"[^\W_]+")
 _ATTEMPT = re.compile(r"(?<![a-z])attempt[ _-]?(\d+)|\.(\d+)$", re.IGNORECASE)
 _SIZE_PREFIX = re.compile(r"(?:layers_(\d+)|(\d+)(?:[x×](\d+))?)_(.+)")  # as AMAZE's scripts write
@@ -24,12 +24,17 @@ _DENOISING_STEP = re.compile(r"\.step-\d+$")
 # AMAZE's scripts save NAME_input and NAME_gt beside the attempts.
 _NOT_ANSWERS = {"input", "inputs", "gt", "original", "target", "targets", "mask", "prompt"}
 
+# What tells one model's attempts apart: a counter such as seed3 anywhere in a path, and a bare
+# number or letter at the end of a file's name.
+_COUNTER = re.compile(r"(?<![a-z])(attempt|sample|seed|try|trial)[ _=-]?\d+")
+_BARE_COUNTER = re.compile(r"\d+|[a-z]\d*|copy")
+
 Words = tuple[str, ...]
 
 
 class Matches(NamedTuple):
-    files: dict[str, list[str]]  # by id, in the order of the attempts
-    left_out: dict[str, list[str]]  # by cause
+    answers: list[Answer]  # each puzzle's in the order of its attempts
+    unused: dict[str, list[str]]  # the names of all other files, by cause
 
 
 def _words(name: str) -> Words:
@@ -50,17 +55,23 @@ class _Ids:
         self._lengths = sorted({len(words) for words in self._entries} - {0})
 
     def exactly(self, name: str) -> list[Entry]:
+        """Returns the puzzles whose id is the whole name. The same spelling breaks a tie."""
         found = self._entries.get(_words(name), [])
-        return found if "#" in "".join(e.id for e in found) else _spelt(found, name) or found
+        if any("#" in entry.id for entry in found):
+            return found
+        return [entry for entry in found if entry.id == name] or found
 
     def within(self, name: str) -> list[Entry]:
+        """Returns the puzzles whose id is a part of the name."""
         name = name.strip(" _-.")
-        if found := self.exactly(name):
-            return found
-        if prefixed := _SIZE_PREFIX.fullmatch(name):
+        found = self.exactly(name)
+        prefixed = _SIZE_PREFIX.fullmatch(name)
+        if prefixed and not found:
             size = max(int(side or 0) for side in prefixed.groups()[:3])
-            if found := [entry for entry in self.exactly(prefixed[4]) if entry.size == size]:
-                return found
+            found = [entry for entry in self.exactly(prefixed[4]) if entry.size == size]
+        if found:
+            return found
+
         words = _words(name)
         spans = [
             (start, start + length)
@@ -68,7 +79,7 @@ class _Ids:
             for start in range(len(words) - length + 1)
             if words[start : start + length] in self._entries
         ]
-        numbers, found = sum(map(str.isdecimal, words)), []
+        numbers = sum(map(str.isdecimal, words))
         for start, end in spans:
             is_inside = any(a <= start and end <= b and b - a > end - start for a, b in spans)
             # Beside other numbers, a bare number may as well be a size, a seed or a step.
@@ -78,95 +89,164 @@ class _Ids:
         return list(dict.fromkeys(found))
 
 
-def _spelt(entries: list[Entry], name: str) -> list[Entry]:
-    return [entry for entry in entries if entry.id == name]
-
-
 def match_files(folder: Path, entries: Sequence[Entry], out: Path) -> Matches:
-    """Looks in subfolders too, but not in `out`. A name that fits two puzzles goes to neither."""
-    ids, left_out = _Ids(entries), defaultdict(list)
-    candidates: dict[Entry, list[tuple[int | None, str]]] = defaultdict(list)
-    for name in _listed(folder, out.resolve()):
+    """Returns the answers in a folder and its subfolders, and names every file that is none."""
+    ids, unused = _Ids(entries), defaultdict(list)
+    candidates: dict[Entry, list[Answer]] = defaultdict(list)
+    for name, cause in _listed(folder, out.resolve()):
+        if cause:
+            unused[cause].append(name)
+            continue
         path = PurePosixPath(name)
-        found, attempt = _puzzles_named(path, ids)
-        roles = {*_words(path.stem)[-1:], *(part.lower() for part in path.parent.parts)}
+        found, number = _puzzles_named(path, ids)
         if len(found) != 1:
-            left_out["fit several puzzles" if found else "hold no id of the data"].append(name)
-        elif (roles - set(_words(found[0].id))) & _NOT_ANSWERS or _DENOISING_STEP.search(path.stem):
-            left_out["are named as inputs, ground truth or denoising steps"].append(name)
+            unused["fit several puzzles" if found else "hold no id of the data"].append(name)
+        elif _is_no_answer(path, found[0]):
+            unused["are named as inputs, ground truth or denoising steps"].append(name)
         else:
-            candidates[found[0]].append((attempt, name))
-    files, unnumbered = {}, []
+            answer = Answer(found[0].id, "file" if is_picture(name) else "text file", name, number)
+            candidates[found[0]].append(answer)
+
+    answers = []
     for entry, own in candidates.items():
-        # A model that thinks before it draws leaves a text beside each drawing.
-        is_drawn = task_named(entry.task).form(entry.question) == "drawn"
-        kept = [each for each in own if each[1].lower().endswith(PICTURES) == is_drawn] or own
-        numbered = sorted((number, name) for number, name in kept if number is not None)
-        _refuse_repeats(numbered, entry, folder)
-        files[entry.id] = names = [name for _, name in numbered or kept]
-        if not numbered and len(names) > 1:
-            _refuse_solutions(names, folder)
-            unnumbered.append(names)
-        if others := sorted({name for _, name in own} - set(names)):
-            left_out["stand beside a puzzle's attempts"] += others
-    if unnumbered:
-        listed = ", ".join(unnumbered[0][:3])
-        notice(f"Several files for one puzzle count as its attempts, such as {listed}.")
-    return Matches(files, dict(left_out))
+        attempts = _attempts_among(own, entry, folder)
+        answers += attempts
+        for answer in own:
+            if answer not in attempts:
+                unused["stand beside a puzzle's attempts"].append(answer.value)
+    return Matches(answers, dict(unused))
 
 
 def _puzzles_named(path: PurePosixPath, ids: _Ids) -> tuple[list[Entry], int | None]:
-    """The file's own name decides before its folders' names."""
+    """Returns the puzzles that a path may answer, and the attempt's number if it has one.
+
+    The file's own name decides before its folders' names.
+    """
     names = [_DENOISING_STEP.sub("", path.stem), *reversed(path.parent.parts)]
     found: list[Entry] = []
-    attempt = None
+    number = None
     for name in names:
-        if not found and (found := ids.exactly(name)):
+        if not found and ids.exactly(name):
+            found = ids.exactly(name)
             continue
-        if attempt is None and (numbered := _ATTEMPT.search(name)):
-            attempt = int(numbered[1] or numbered[2])
+        numbered = _ATTEMPT.search(name)
+        if numbered and number is None:
+            number = int(numbered[1] or numbered[2])
         found = found or ids.within(_ATTEMPT.sub("", name))
     # In 12/1.png, either number could be the id.
     if names[0].isdecimal() and found:
-        found = list(dict.fromkeys([*found, *(e for name in names[1:] for e in ids.exactly(name))]))
-    return found, attempt
+        in_folders = [entry for name in names[1:] for entry in ids.exactly(name)]
+        found = list(dict.fromkeys(found + in_folders))
+    return found, number
 
 
-def _refuse_repeats(numbered: Sequence[tuple[int, str]], entry: Entry, folder: Path) -> None:
-    first_names: dict[int, str] = {}
-    for number, name in numbered:
-        if (first := first_names.setdefault(number, name)) != name:
+def _is_no_answer(path: PurePosixPath, entry: Entry) -> bool:
+    roles = {*_words(path.stem)[-1:], *(part.lower() for part in path.parent.parts)}
+    roles -= set(_words(entry.id))
+    return bool(roles & _NOT_ANSWERS or _DENOISING_STEP.search(path.stem))
+
+
+def _attempts_among(answers: Sequence[Answer], entry: Entry, folder: Path) -> list[Answer]:
+    """Returns those of one puzzle's files that are its attempts, in their order."""
+    # A model that thinks before it draws leaves a text beside each drawing. But a text that stands
+    # in place of a drawing, such as a refusal, is that attempt's answer.
+    kind = "file" if task_named(entry.task).form(entry.question) == "drawn" else "text file"
+    in_form = [answer for answer in answers if answer.kind == kind]
+    candidates = in_form or list(answers)
+    numbers = {answer.number for answer in in_form} - {None}
+    if numbers:
+        candidates = in_form + [each for each in answers if each.number not in {None, *numbers}]
+
+    numbered = [answer for answer in candidates if answer.number is not None]
+    numbered.sort(key=lambda answer: answer.number or 0)
+    _refuse_repeats(numbered, folder)
+    attempts = numbered or candidates
+    _refuse_several_folders(in_form or attempts, folder)
+    _refuse_several_names([each for each in attempts if each.kind == kind] or attempts, folder)
+    return attempts
+
+
+def _refuse_repeats(numbered: Sequence[Answer], folder: Path) -> None:
+    first_names: dict[int | None, str] = {}
+    for answer in numbered:
+        first = first_names.setdefault(answer.number, answer.value)
+        if first != answer.value:
             raise UserError(
-                f"In {folder}, both {first} and {name} are attempt {number} at '{entry.id}'. "
-                "Give a folder with the answers of one model."
+                f"In {folder}, both {first} and {answer.value} are attempt {answer.number} at "
+                f"'{answer.id}'. Give a folder with the answers of one model."
             )
 
 
-def _refuse_solutions(names: Sequence[str], folder: Path) -> None:
-    """NAME and NAME_solution are a puzzle and its answer, or an answer and the ground truth."""
-    solutions = [name for name in names if "solution" in _words(PurePosixPath(name).stem)]
-    if solutions and (others := [name for name in names if name not in solutions]):
+def _refuse_several_folders(answers: Sequence[Answer], folder: Path) -> None:
+    by_folder = {}
+    for answer in answers:
+        parent = str(PurePosixPath(answer.value).parent)
+        by_folder[_words(_COUNTER.sub("", parent.lower()))] = answer.value
+    if len(by_folder) > 1:
+        first, second, *_ = by_folder.values()
         raise UserError(
-            f"In {folder}, either {others[0]} or {solutions[0]} could be the model's answer. "
-            "Move the other kind away, or end the answers' names with _attempt001."
+            f"In {folder}, both {first} and {second} answer '{answers[0].id}', so these folders "
+            "may hold several models' answers. Score each model's folder by itself. If they are "
+            "one model's attempts, name the folders attempt1, attempt2 and so on."
         )
 
 
-def _listed(folder: Path, out: Path) -> Iterator[str]:
+def _refuse_several_names(attempts: Sequence[Answer], folder: Path) -> None:
+    """Names that differ by more than a counter are two models', or an answer and its solution."""
+    by_label = {_label_of(answer): answer.value for answer in attempts}
+    if len(by_label) > 1:
+        first, second, *_ = by_label.values()
+        raise UserError(
+            f"In {folder}, either {first} or {second} could be the model's answer. Keep each "
+            "model's answers alone in a folder. If both are one model's attempts, give them one "
+            "name that ends in _attempt001, _attempt002 and so on."
+        )
+
+
+def _label_of(answer: Answer) -> Words:
+    """Returns the words of a file's name, without the puzzle's id and what counts the attempts."""
+    stem = PurePosixPath(answer.value).stem.lower()
+    uncounted = _COUNTER.sub("", _ATTEMPT.sub("", stem))
+    words = list(_words(uncounted))
+    if uncounted == stem and words and _BARE_COUNTER.fullmatch(words[-1]):
+        words.pop()
+    id_words = _words(answer.id)
+    label = tuple(word for word in words if word not in id_words)
+    # A number elsewhere counts attempts only if it is no part of a name, as it is in gpt-5.
+    return () if all(map(str.isdecimal, label)) else label
+
+
+def _listed(folder: Path, out: Path) -> Iterator[tuple[str, str | None]]:
+    """Yields every name below the folder, with the cause if it cannot be an answer.
+
+    Only hidden files, and the scores in `out`, are passed over in silence.
+    """
     count = 0
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
-        # The drawings in earlier results are another model's.
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and (here / name).resolve() != out
-            and not (here / name / "records.jsonl").exists() & (here / name / MANIFEST).exists()
-        )
-        if (count := count + len(names)) > MAX_FILES:
+        prefix = "" if here == folder else f"{here.relative_to(folder).as_posix()}/"
+        subfolders = [here / name for name in sorted(folders) if not _is_hidden(name)]
+        folders.clear()
+        for subfolder in subfolders:
+            if subfolder.resolve() == out:
+                continue
+            if subfolder.is_symlink():
+                yield f"{prefix}{subfolder.name}/", "are behind a link to a folder"
+            elif (subfolder / RECORDS).exists() and (subfolder / MANIFEST).exists():
+                yield f"{prefix}{subfolder.name}/", "belong to other results"
+            else:
+                folders.append(subfolder.name)
+
+        count += len(names)
+        if count > MAX_FILES:
             raise UserError(f"{folder} holds over {MAX_FILES:,} files. Give the answers' folder.")
-        start = here.relative_to(folder).as_posix()
+        own_files = (MANIFEST, *REWRITTEN) if here.resolve() == out else ()
         for name in sorted(names):
-            if not name.startswith(".") and name.lower().endswith(PICTURES + REPLIES):
-                yield f"{start}/{name}".removeprefix("./")
+            if _is_hidden(name) or name in own_files:
+                continue
+            is_readable = is_picture(name) or name.lower().endswith(_REPLY_ENDINGS)
+            yield prefix + name, None if is_readable else "are not readable pictures, .txt or .md"
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))

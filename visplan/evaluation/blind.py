@@ -16,7 +16,8 @@ from visplan.puzzles.settings import PuzzleSettings
 Kind = tuple[str, str]  # a task and a question
 Item = tuple[str, str]  # a prompt and its answer
 
-_MOST_READ, _GENERATED, _LEAST_GENERATED_A_CELL = 5000, 600, 40
+_MOST_READ = 5000
+_GENERATED, _LEAST_GENERATED_A_GROUP = 600, 40
 _FAMILIAR = 20  # times that a prompt was seen, for its own answers to decide
 _MOST_ANSWERS = 64
 _CELL_PX = 24  # small, because the pictures go unused
@@ -61,7 +62,8 @@ def _features(prompt: str) -> list[str]:
 
 def training_items(puzzles: PuzzleSet, training: PuzzleSet | None) -> dict[Kind, list[Item]]:
     """For each question among `puzzles`, none of which is ever fitted on."""
-    held_out, items = set(puzzles.puzzle_keys()), {}
+    held_out = set(puzzles.puzzle_keys())
+    items: dict[Kind, list[Item]] = {}
     keys = training.puzzle_keys() if training else []
     for kind in dict.fromkeys(map(_kind, puzzles.entries)):
         entries = enumerate(training.entries if training else [])
@@ -73,11 +75,11 @@ def training_items(puzzles: PuzzleSet, training: PuzzleSet | None) -> dict[Kind,
         else:
             examples, origin = _like(puzzles, kind), "generated for the purpose"
         with progress_bar() as bar:
-            items[kind] = [
-                (example.prompt, answer)
-                for example in bar.track(examples, description="Fitting")
-                if example.key not in held_out and (answer := bare_target(example))
-            ]
+            items[kind] = []
+            for example in bar.track(examples, description="Fitting"):
+                answer = bare_target(example)
+                if answer and example.key not in held_out:
+                    items[kind].append((example.prompt, answer))
         notice(f"blind: {len(items[kind])} {'/'.join(kind)} training puzzles {origin}.")
     return items
 
@@ -88,14 +90,14 @@ def _kind(entry: Entry) -> Kind:
 
 def _like(puzzles: PuzzleSet, kind: Kind) -> Iterator[Example]:
     """Training puzzles of the same shapes, sizes and variants as some of these."""
-    cells = defaultdict(list)
+    groups = defaultdict(list)
     for index, entry in enumerate(puzzles.entries):
         if _kind(entry) == kind and entry.task in registry.all_tasks():
-            cells[entry.shape, entry.size].append(index)
-    for indices in cells.values():
+            groups[entry.shape, entry.size].append(index)
+    for indices in groups.values():
         models = (puzzles[index] for index in indices[:: 1 + len(indices) // 8])
         stream = EndlessStream(list(map(_settings_like, models)), "train")
-        for index in range(max(_LEAST_GENERATED_A_CELL, _GENERATED // len(cells))):
+        for index in range(max(_LEAST_GENERATED_A_GROUP, _GENERATED // len(groups))):
             yield stream[index]
 
 

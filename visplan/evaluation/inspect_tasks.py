@@ -129,7 +129,8 @@ def _reply(output: Any) -> Reply:
         raise RuntimeError(f"The provider gave no whole reply. {output.error or ''}".strip())
     answer: Answer = output.completion
     parts = output.message.content
-    if pictures := [part.image for part in parts if isinstance(part, ContentImage)]:
+    pictures = [part.image for part in parts if isinstance(part, ContentImage)]
+    if pictures:
         answer = load_picture(base64.b64decode(pictures[-1].rpartition(",")[2]), "The drawing")
     return Reply(answer, ending=_ENDINGS.get(output.stop_reason))
 

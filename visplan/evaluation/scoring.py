@@ -1,134 +1,162 @@
 """`visplan score`: judging a list or a folder of answers that were made elsewhere."""
 
-import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median_low
+from typing import Any, NamedTuple
 
 from visplan.common import files
 from visplan.common.console import notice, progress_bar
 from visplan.common.errors import UserError
-from visplan.common.lists import Columns, picture_path, read_rows
+from visplan.common.lists import picture_path
 from visplan.common.pictures import PictureError, load_picture
-from visplan.data.sets import PuzzleSet
+from visplan.data.sets import PuzzleSet, Subset
 from visplan.evaluation import results
-from visplan.evaluation.answer_files import PICTURES, match_files
+from visplan.evaluation.answer_files import match_files
+from visplan.evaluation.answer_lists import Answer, read_answers
 from visplan.evaluation.records import Record, failed_to_run, file_fields, judged
 from visplan.evaluation.results import Results
 from visplan.evaluation.runner import MAX_K
 from visplan.puzzles.example import Example
 from visplan.puzzles.registry import MAX_REPLY_CHARACTERS
 
-_COLUMNS = Columns([["id"], ["file", "text"]], "an `id`, and either `file` or `text`")
+Attempts = Mapping[str, Sequence[Answer]]  # by the puzzle's id
 
 
-class Given(NamedTuple):
-    """One attempt, as listed."""
-
-    id: str
-    column: str  # "file", "text", or "text file" for a reply in a file of its own
-    value: str
-
-    def fields(self, folder: Path) -> Record:
-        if self.column == "text file":
-            # One character past the limit is enough for the verdict that it is too long.
-            return {"text": files.read_text(folder / self.value)[: MAX_REPLY_CHARACTERS + 1]}
-        return {"text": self.value} if self.column == "text" else file_fields(self.value, folder)
+class _Found(NamedTuple):
+    source: Path  # the folder or the list that the answers were read from
+    answers: list[Answer]
+    unused_files: dict[str, list[str]] | None = None  # by cause, if a folder was given
 
 
 def score(puzzles: PuzzleSet, answers: Path, out: Path) -> Results:
-    """Writes records, a manifest and a summary to `out`."""
-    by_id: dict[str, list[Given]] = defaultdict(list)
-    left_out: dict[str, list[str]] = {}
-    if answers.is_dir():
-        names, left_out = match_files(answers, puzzles.entries, out)
-        by_id |= {key: [_named(key, name) for name in own] for key, own in names.items()}
-        if not names:
-            answers, left_out = _list_in(answers, left_out, puzzles), {}
-    folder = answers if answers.is_dir() else answers.parent
-    for given in () if by_id else read_answers(answers):
-        by_id[given.id].append(given)
-    unknown = [given_id for given_id in by_id if given_id not in puzzles.index_of]
-    answered = {entry.id: by_id[entry.id] for entry in puzzles.entries if entry.id in by_id}
-    if not answered:
-        raise UserError(
-            f"No id in {answers} is in {puzzles.name}: the list has '{unknown[0]}', and the data "
-            f"has '{puzzles.entries[0].id}'. Check --data and --split."
-        )
-    k = min(MAX_K, *map(len, answered.values()))
-    listed = {"model": {"name": str(answers)}, "answers": str(answers.absolute())}
-    manifest = {**listed, **results.describe_data(puzzles), "k": k}
+    """Judges the answers, and writes records, a manifest and a summary to `out`."""
+    # Answers are matched against all the data, so that one to a puzzle outside the chosen part is
+    # neither reported as a mistake nor taken for another puzzle's.
+    whole = _whole_of(puzzles)
+    found = _find_answers(answers, whole, out)
+    attempts = _attempts_at(puzzles, found)
+    folder = found.source if found.source.is_dir() else found.source.parent
+    k = _attempts_due(attempts.values())
+
+    manifest = {
+        "model": {"name": str(found.source)},
+        "answers": str(found.source.absolute()),
+        **results.describe_data(puzzles),
+        "k": k,
+    }
+    ids = dict.fromkeys(answer.id for answer in found.answers)
+    left_out: dict[str, Any] = {"unknown_ids": [each for each in ids if each not in whole.index_of]}
+    if found.unused_files is not None:
+        left_out["unmatched_files"] = found.unused_files
+
     with files.claimed(out):
-        kept = results.open_results(out, manifest, puzzles)
-        for record in kept:
-            attempt, now = record["attempt"], answered.get(record["id"], [])
-            if attempt >= len(now) or record | now[attempt].fields(folder) != record:
-                raise UserError(
-                    f"{out} holds the scores of other answers: attempt {attempt} at "
-                    f"'{record['id']}' is not what {answers} gives now. {results.START_AGAIN}"
-                )
-        results.begin_writing(out, manifest, kept)
-        done = {(record["id"], record["attempt"]) for record in kept}
+        done = _start(out, manifest, puzzles, attempts, folder)
         with progress_bar() as bar:
-            for given_id, each in bar.track(answered.items(), description="Scoring"):
-                if numbers := [n for n in range(len(each)) if (given_id, n) not in done]:
-                    example = puzzles[puzzles.index_of[given_id]]
-                    records = [_judge(example, n, each[n], folder) for n in numbers]
+            for puzzle_id, own in bar.track(attempts.items(), description="Scoring"):
+                numbers = [number for number in range(len(own)) if (puzzle_id, number) not in done]
+                if numbers:
+                    example = puzzles[puzzles.index_of[puzzle_id]]
+                    records = [_judge(example, number, own[number], folder) for number in numbers]
                     files.append_json_lines(out / results.RECORDS, records)
-        del kept, done
-        files_left_out = {"unmatched_files": left_out} if answers.is_dir() else {}
-        results.finish(out, puzzles, k, False, unknown_ids=unknown, **files_left_out)
+        results.finish(out, puzzles, k, **left_out)
     return results.checked(replace(Results.read(out), test_set=puzzles))
 
 
-def _named(puzzle_id: str, name: str) -> Given:
-    return Given(puzzle_id, "file" if name.lower().endswith(PICTURES) else "text file", name)
+def _whole_of(puzzles: PuzzleSet) -> PuzzleSet:
+    while isinstance(puzzles, Subset):
+        puzzles = puzzles._whole
+    return puzzles
 
 
-def _list_in(folder: Path, left_out: Mapping[str, list[str]], puzzles: PuzzleSet) -> Path:
-    """Where no file is named after a puzzle, the folder's one list may say which is which."""
-    if len(lists := [*folder.glob("[!.]*.csv"), *folder.glob("[!.]*.jsonl")]) == 1:
-        notice(f"No file in {folder} is named after a puzzle, so {lists[0].name} is read.")
-        return lists[0]
-    causes = [f"{len(names)} {cause}, such as {names[0]}" for cause, names in left_out.items()]
-    raise UserError(
-        f"No file in {folder} answers a puzzle of {puzzles.name}. Of its pictures and texts, "
-        f"{'; '.join(causes) or 'there are none'}. A name must contain its puzzle's id, as in "
-        f"{puzzles.entries[0].id}_attempt001.png. Check --data and --split."
-    )
+def _find_answers(path: Path, puzzles: PuzzleSet, out: Path) -> _Found:
+    if not path.is_dir():
+        return _Found(path, read_answers(path))
+    answers, unused = match_files(path, puzzles.entries, results.destination(out))
+    if answers:
+        return _Found(path, answers, unused)
 
-
-def read_answers(path: Path) -> list[Given]:
-    answers = [_given(row, place) for place, row in read_rows(path, _COLUMNS)]
-    if not answers:
-        raise UserError(f"{path} lists no answers. Each row needs {_COLUMNS.wording}.")
-    return answers
-
-
-def _given(row: Mapping[str, object], place: str) -> Given:
-    given_id, file, text = (row.get(column) for column in ("id", "file", "text"))
-    if given_id is None or not str(given_id).strip():
-        raise UserError(f"{place} needs {_COLUMNS.wording}.")
-    if not isinstance(file, str | None):
-        raise UserError(f"{place} has a `file` that is not a path: {file!r}.")
-    if (file and file.strip()) or "text" not in row:
-        return Given(str(given_id).strip(), "file", file or "")
-    reply = text if isinstance(text, str) else "" if text is None else json.dumps(text)
-    return Given(str(given_id).strip(), "text", reply)
-
-
-def _judge(example: Example, attempt: int, given: Given, folder: Path) -> Record:
-    if given.column == "text file":
-        fields = given.fields(folder)
-        return judged(example, attempt, fields["text"]) | fields
-    if given.column == "text" or not given.value.strip():
-        return judged(example, attempt, given.value) | given.fields(folder)
-    try:
-        record = judged(
-            example, attempt, load_picture(picture_path(given.value, folder), given.value)
+    # Where no file is named after a puzzle, the folder's one list may say which is which.
+    lists = [*path.glob("[!.]*.csv"), *path.glob("[!.]*.jsonl")]
+    if len(lists) != 1:
+        causes = [f"{len(names)} {cause}, such as {names[0]}" for cause, names in unused.items()]
+        raise UserError(
+            f"No file in {path} answers a puzzle of {puzzles.name}. Of its files, "
+            f"{'; '.join(causes) or 'there are none'}. A name must contain its puzzle's id, as in "
+            f"{puzzles.entries[0].id}_attempt001.png. Check --data and --split."
         )
+    notice(f"No file in {path} is named after a puzzle, so {lists[0].name} is read.")
+    answers = read_answers(lists[0])
+    used = {picture_path(each.value, path) for each in answers if each.kind == "file"} | {lists[0]}
+    unlisted = sorted(name for own in unused.values() for name in own if path / name not in used)
+    return _Found(lists[0], answers, {f"are not in {lists[0].name}": unlisted} if unlisted else {})
+
+
+def _attempts_at(puzzles: PuzzleSet, found: _Found) -> Attempts:
+    """Returns the answers to each of these puzzles that has any, in the order of the data."""
+    by_id = defaultdict(list)
+    for answer in found.answers:
+        by_id[answer.id].append(answer)
+    attempts = {entry.id: by_id[entry.id] for entry in puzzles.entries if entry.id in by_id}
+    if not attempts:
+        part = f" ({puzzles.selection})" if puzzles.selection else ""
+        raise UserError(
+            f"No id in {found.source} is in {puzzles.name}{part}: the answers have "
+            f"'{found.answers[0].id}', and the data has '{puzzles.entries[0].id}'. "
+            "Check --data and --split."
+        )
+    return attempts
+
+
+def _attempts_due(attempts: Collection[Sequence[Answer]]) -> int:
+    """Returns k: how many attempts each puzzle must have for the score to be known.
+
+    Scripts often save nothing for an attempt that failed, and leaving those out would raise the
+    score. Only the attempts' numbers can show that some are missing.
+    """
+    counts = [len(own) for own in attempts]
+    numbers = [[answer.number for answer in own if answer.number is not None] for own in attempts]
+    if list(map(len, numbers)) != counts:
+        return min(MAX_K, *counts)
+    first = min(map(min, numbers))
+    skips_a_number = any(max(own) - first >= len(own) for own in numbers)
+    return min(MAX_K, max(counts) if skips_a_number else median_low(counts))
+
+
+def _start(
+    out: Path, manifest: dict[str, Any], puzzles: PuzzleSet, attempts: Attempts, folder: Path
+) -> set[tuple[str, int]]:
+    """Opens `out`, and returns the id and the number of each attempt that it has scored."""
+    kept = results.open_results(out, manifest, puzzles)
+    for record in kept:
+        number, answers = record["attempt"], attempts.get(record["id"], [])
+        if number >= len(answers) or record | _fields_of(answers[number], folder) != record:
+            raise UserError(
+                f"{out} holds the scores of other answers: attempt {number} at '{record['id']}' "
+                f"is not what {manifest['model']['name']} gives now. {results.START_AGAIN}"
+            )
+    results.begin_writing(out, manifest, kept)
+    return {(record["id"], record["attempt"]) for record in kept}
+
+
+def _fields_of(answer: Answer, folder: Path) -> Record:
+    """Returns the fields of a record that hold the reply, or that name the drawing."""
+    if answer.kind == "file":
+        return file_fields(answer.value, folder)
+    if answer.kind == "text":
+        return {"text": answer.value}
+    # One character past the limit is enough for the verdict that it is too long.
+    return {"text": files.read_text(folder / answer.value)[: MAX_REPLY_CHARACTERS + 1]}
+
+
+def _judge(example: Example, attempt: int, answer: Answer, folder: Path) -> Record:
+    fields = _fields_of(answer, folder)
+    if "text" in fields or not answer.value.strip():
+        return judged(example, attempt, fields.get("text", "")) | fields
+    try:
+        drawing = load_picture(picture_path(answer.value, folder), answer.value)
     except PictureError as error:
-        record = failed_to_run(example, attempt, "unreadable_picture", str(error))
-    return record | given.fields(folder)
+        return failed_to_run(example, attempt, "unreadable_picture", str(error)) | fields
+    return judged(example, attempt, drawing) | fields

@@ -37,7 +37,8 @@ def playable(puzzles: PuzzleSet) -> PuzzleSet:
     """Those whose task has a tool for people, each asked in the form that its tool gives."""
     by_form: dict[Form, list[int]] = defaultdict(list)
     for index, entry in enumerate(puzzles.entries):
-        if tool := task_named(entry.task).hand_tool:
+        tool = task_named(entry.task).hand_tool
+        if tool:
             by_form["written" if tool == "text" else "drawn"].append(index)
     if not by_form:
         tasks = ", ".join(name for name, task in all_tasks().items() if task.hand_tool)
@@ -58,17 +59,17 @@ class PlaySession:
         manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
         try:
             self._records = results.open_results(out, manifest, puzzles)
-        except UserError as error:
+        except results.OtherResultsError as error:
             # People's answers cannot be made again, so nothing offers to replace them.
-            message = str(error).replace(results.START_AGAIN, "Choose another --out.")
-            raise UserError(message) from None
+            raise error.advising("Choose another --out.") from None
         results.begin_writing(out, manifest, self._records)
         self.identity = digest(puzzles.fingerprint(), str(out.resolve()))
         self._participants = Participants((r["participant"], r["group"]) for r in self._records)
         self._views: Counter[tuple[str, str]] = Counter()
         self._work: dict[tuple[str, str], dict[str, Any]] = {}
         self._log = OutputFolder(out).reserve(VIEWS)
-        files.write_json_lines(self._log, events := files.read_json_lines(self._log))
+        events = files.read_json_lines(self._log)
+        files.write_json_lines(self._log, events)  # without a last line that a crash cut short
         for event in events:
             self._apply(event)
 
@@ -90,7 +91,10 @@ class PlaySession:
         return {r["id"]: r for r in self._records if code_of(r["participant"]) == code}
 
     def _left_for(self, code: str) -> tuple[list[int], int]:
-        """And how many there are in all. Kinds take turns, so that stopping early favours none."""
+        """Returns the puzzles that a person has yet to answer, and how many they get in all.
+
+        Shapes and sizes take turns, so that stopping early favours none.
+        """
         kinds = defaultdict(list)
         for index in Draws("play", code).permutation(len(self._puzzles)):
             kinds[self._puzzles.entries[index][1:]].append(index)
@@ -98,7 +102,8 @@ class PlaySession:
         return [n for n in order if self._puzzles.entries[n].id not in done], len(order)
 
     def next_for(self, person: Person) -> dict[str, Any]:
-        left, total = self._left_for(code := self._participants.code_of(person.participant))
+        code = self._participants.code_of(person.participant)
+        left, total = self._left_for(code)
         progress = {"done": total - len(left), "total": total} | self._participants.greeting(person)
         if not left:
             return progress
@@ -121,7 +126,8 @@ class PlaySession:
         times = {"think_seconds": think, "draw_seconds": draw}
         if [submission.item] != self._left_for(code)[0][:1]:
             answered = {self._puzzles.index_of[i]: r for i, r in self._answers_of(code).items()}
-            if not (earlier := answered.get(submission.item)):
+            earlier = answered.get(submission.item)
+            if not earlier:
                 return "That answer was not saved, because that puzzle is not your next one."
             # The page sends an answer again if it never heard that it had been saved.
             return None if think and only(earlier, *times) == times else _ANSWERED
@@ -141,6 +147,15 @@ class PlaySession:
             return
         results.finish(self._out, self._puzzles, 1)
         present(self._out, self._puzzles)
+        # Nobody can skip a puzzle, but a person who stops leaves the last one open.
+        code_of = self._participants.code_of
+        answered = {(code_of(record["participant"]), record["id"]) for record in self._records}
+        still_open = sorted(code for code, _ in self._views.keys() - answered)
+        if still_open:
+            notice(
+                f"Puzzles that were shown but not answered are not in the score: {len(still_open)}"
+                f" ({', '.join(still_open)}). The same code goes on with its puzzle."
+            )
 
 
 def _seconds(work: dict[str, Any]) -> float:

@@ -36,7 +36,8 @@ class ReviewSession:
     def __init__(self, folder: Path, puzzles: PuzzleSet, out: Path, count: int | None) -> None:
         results = load_results(folder)
         self._puzzles, self._out, self._pictures = puzzles, out, results.pictures
-        if not (drawn := _drawings(results.folder, puzzles)):
+        drawn = _drawings(results.folder, puzzles)
+        if not drawn:
             raise UserError(f"{folder} has no drawings of puzzles in {puzzles.name}. Check --data.")
         # A plain random sample, the same for every reviewer, so that agreement is not biased.
         self._items = [drawn[n] for n in Draws("review").permutation(len(drawn))][:count]
@@ -66,13 +67,14 @@ class ReviewSession:
         return [n for n, record in enumerate(self._items) if _drawing(record) not in done]
 
     def next_for(self, person: Person) -> dict[str, Any]:
-        code, greeting = (
-            self._reviewers.code_of(person.participant),
-            self._reviewers.greeting(person),
-        )
+        code = self._reviewers.code_of(person.participant)
+        greeting = self._reviewers.greeting(person)
         left = [n for n in self._left_for(code) if n not in self._skipped[code]]
         shown, skipped = None, 0
-        while left and not (shown := self._shown(left[0])):
+        while left:
+            shown = self._shown(left[0])
+            if shown:
+                break
             self._skipped[code].add(left.pop(0))
             skipped += 1
         if skipped:
@@ -129,7 +131,8 @@ def agreement(reviews: Sequence[Record]) -> dict[str, Any]:
     """The interval counts a drawing once, however many people marked it."""
     from sklearn.metrics import cohen_kappa_score  # slow to load, and `play` does not need it
 
-    if not (total := len(reviews)):
+    total = len(reviews)
+    if not total:
         return {"reviews": 0}
     verdicts, marks = ([review[name] for review in reviews] for name in ("solved", "right"))
     counts = Counter(zip(verdicts, marks, strict=True))

@@ -19,13 +19,20 @@ def before_and_after(results: Results) -> Table | None:
     run = run_of_results(results.folder)
     if run is None or results.folder.name != EVAL:
         return None
-    rows, has_more = [], False
-    for name, place in places_of_tests(run).items():
-        base, tuned = _finished(place / BASE_EVAL), _finished(place / EVAL)
-        if tuned:
-            rows.append(_row(name, base, tuned))
-            has_more = has_more or base is not None or len(rows) > 1
-    return Table.of(rows) if has_more else None
+    places = {
+        name: place
+        for name, place in places_of_tests(run).items()
+        if (place / EVAL / SUMMARY).exists()
+    }
+    has_base = any((place / BASE_EVAL / SUMMARY).exists() for place in places.values())
+    if not has_base and len(places) < 2:
+        return None
+    rows = []
+    for name, place in places.items():
+        is_at_hand = place / EVAL == results.folder.resolve()
+        tuned = results if is_at_hand else Results.read(place / EVAL, read_brief)
+        rows.append(_row(name, _finished(place / BASE_EVAL), tuned))
+    return Table.of(rows)
 
 
 def _finished(folder: Path) -> Results | None:
@@ -33,20 +40,21 @@ def _finished(folder: Path) -> Results | None:
 
 
 def _row(name: str, base: Results | None, tuned: Results) -> Row:
-    row: Row = {"Test set": name, "Puzzles": tuned.summary["puzzles"]}
+    row: Row = {"Test set": name, "Puzzles": text.puzzle_count(tuned.summary)}
     row["Chance"] = text.chance(tuned.summary, "pass@1")
     if base:
         row["Base"] = _score(base)
     row["Tuned"] = _score(tuned)
-    if base is None:
-        return row
-
-    # There is no difference while either has attempts that failed to run.
-    for paired in differences({"tuned": tuned, "base": base}):
-        change, low, high = (paired[key] for key in ("PASS@1 difference", "Low", "High"))
-        row["Change"] = f"{change:+.1f} ({low:+.1f} to {high:+.1f})"
-    row["Notes"] = " ".join([*_notes("Base", base), *_notes("Tuned", tuned)]) or None
-    return {heading: value for heading, value in row.items() if value is not None}
+    notes = _notes("Tuned", tuned)
+    if base:
+        notes = _notes("Base", base) + notes
+        # There is no difference while either has only bounds, or if their data differs.
+        for paired in differences({"tuned": tuned, "base": base}):
+            change, low, high = (paired[key] for key in ("PASS@1 difference", "Low", "High"))
+            row["Change"] = f"{change:+.1f} ({low:+.1f} to {high:+.1f})"
+    if notes:
+        row["Notes"] = " ".join(notes)
+    return row
 
 
 def _score(results: Results) -> str:
@@ -56,10 +64,8 @@ def _score(results: Results) -> str:
 
 def _notes(model: str, results: Results) -> list[str]:
     """Returns what would make a score misleading if it stood alone."""
-    summary, notes = results.summary, results.contamination_warnings()
-    unread = summary["unreadable"] + summary["cut_off"]
-    if unread:
-        notes.append(f"{unread} of {summary['replies']} replies were unreadable or cut off.")
+    notes = results.contamination_warnings()
+    notes += [f"{caveat}." for caveat in results.summary["caveats"]]
     if results.verifier_warnings():
         notes.append("Another verifier version gave this score.")
     return [f"{model}: {note}" for note in notes]

@@ -79,7 +79,8 @@ def in_full(results: Results, records: Iterable[Record]) -> Iterator[Record]:
         if _OFFSET not in record:
             yield record
             continue
-        with (path := results.folder / RECORDS).open("rb") as file:
+        path = results.folder / RECORDS
+        with path.open("rb") as file:
             file.seek(record[_OFFSET])
             line = file.readline()
         try:

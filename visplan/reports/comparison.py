@@ -1,7 +1,7 @@
 """The results that a report shows: their names, their test sets, and scores of any part of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -49,6 +49,60 @@ def is_baseline(results: Results) -> bool:
     return results.manifest["model"]["name"] in _BASELINES
 
 
+def is_complete(results: Results) -> bool:
+    """Returns whether every attempt ran, so that there is a score and not only bounds."""
+    return results.summary["pass@1"] is not None
+
+
+def attempts_missing(results: Results) -> int:
+    """Returns how many attempts have no record. While any has none, records give no score."""
+    summary = results.summary
+    return int(summary["unanswered"] * summary["k"] + summary["missing_attempts"])
+
+
+def content_changes(first: Results, second: Results) -> list[str]:
+    """Returns what is known to differ between two results' data, such as `prompts`."""
+    ours, theirs = (results.manifest["data"].get("content", {}) for results in (first, second))
+    return [part for part in ours if part in theirs and ours[part] != theirs[part]]
+
+
+def is_edited(first: Results, second: Results) -> bool:
+    """Returns whether the data's content differs although its ids, form and rendering do not."""
+    manifests = first.manifest, second.manifest
+    ours, theirs = ((each["data"].get("fingerprint"), each.get("rendering")) for each in manifests)
+    return ours == theirs and bool(content_changes(first, second))
+
+
+def same_inputs(first: Results, second: Results) -> bool:
+    """Returns whether the models were given the same, as far as both manifests tell."""
+    # Only a model that was shown shuffled pictures has `shown`.
+    ours, theirs = (results.manifest["model"].get("shown") for results in (first, second))
+    return ours == theirs and not content_changes(first, second)
+
+
+def same_model_and_inputs(first: Results, second: Results) -> bool:
+    """Returns whether one model was given the same, as far as both manifests tell."""
+    ours, theirs = first.manifest["model"], second.manifest["model"]
+    recorded = [key for key in ("digest", "content", "endpoint") if key in ours and key in theirs]
+    return all(ours[key] == theirs[key] for key in recorded) and same_inputs(first, second)
+
+
+def partition(names: Iterable[str], agree: Callable[[str, str], bool]) -> list[list[str]]:
+    """Puts each name in the first part with all of whose members it agrees.
+
+    A key would not do: an older result, which records less, can agree with two that differ.
+    """
+    parts: list[list[str]] = []
+    for name in names:
+        for part in parts:
+            if all(agree(member, name) for member in part):
+                part.append(name)
+                break
+        else:
+            parts.append([name])
+    return parts
+
+
 def weighted(
     results: Results, records: Sequence[Record] = (), others: Sequence[Results] = ()
 ) -> list[WeightedPuzzle]:
@@ -56,17 +110,24 @@ def weighted(
 
     Each shape × size group counts equally where it does so in all of the results.
     """
-    equal = all(each.manifest["data"]["equal_cells"] for each in (results, *others))
-    return list(map(WeightedPuzzle, *weighted_puzzles(records or results.records, CELL * equal)))
+    is_equal = all(each.manifest["data"]["equal_cells"] for each in (results, *others))
+    attempts, weights = weighted_puzzles(records or results.records, CELL if is_equal else ())
+    return list(map(WeightedPuzzle, attempts, weights))
 
 
 def split_by(
     results: Results, place_of: Callable[[Record], Place | None]
 ) -> dict[Place, list[WeightedPuzzle]]:
-    """Puzzles keep their weight in the whole set, so that the parts average to its score."""
+    """Returns the puzzles by place, or none if the result lacks records.
+
+    Puzzles keep their weight in the whole set, so that the parts average to its score.
+    """
+    if attempts_missing(results):
+        return {}
     parts = defaultdict(list)
     for puzzle in weighted(results):
-        if (place := place_of(puzzle.attempts[0])) is not None:
+        place = place_of(puzzle.attempts[0])
+        if place is not None:
             parts[place].append(puzzle)
     return parts
 
@@ -93,13 +154,14 @@ def estimate(repeats: Sequence[Sequence[WeightedPuzzle]], k: int = 1) -> Estimat
 def estimates_by(
     results: Results, place_of: Callable[[Record], Place | None]
 ) -> dict[Place, Estimate]:
-    parts = split_by(results, place_of).items()
-    return {place: score for place, puzzles in parts if (score := estimate([puzzles]))}
+    scores = {place: estimate([puzzles]) for place, puzzles in split_by(results, place_of).items()}
+    return {place: score for place, score in scores.items() if score}
 
 
 def mean_usage(results: Results, name: str) -> float | None:
+    """Returns an attempt's mean seconds or cost, if that is known of every attempt."""
     values: list[Any] = [record.get(name) for record in results.records]
-    return None if None in values or results.summary["errors"] else fmean(values)
+    return fmean(values) if is_complete(results) and None not in values else None
 
 
 def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tuple[Estimate, bool]:
@@ -128,8 +190,14 @@ def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bo
         if mean_usage(results, "seconds") is not None:
             for (task,), records in grouped(results.records, ["task"]).items():
                 by_task[task][name] = records
-    scores = {}
+    panels = []
     for task, timed in by_task.items():
+        versions = partition(timed, lambda a, b: not is_edited(by_name[a], by_name[b]))
+        for number, names in enumerate(versions, start=1):
+            label = task if number == 1 else f"{task} (data {number})"
+            panels.append((label, {name: timed[name] for name in names}))
+    scores = {}
+    for task, timed in panels:
         for title, (shared, names) in _budget_panels(timed).items():
             for name in names:
                 kept = [r for r in timed[name] if not shared or identity(r) in shared]
@@ -169,19 +237,22 @@ def load_named(folders: Sequence[Path], names: Sequence[str] = ()) -> ByName:
         raise UserError(f"Give --name once for each of the {len(found)} results, all different.")
     loaded, by_name = [Results.read(folder, read_brief) for folder in found.values()], {}
     for name, results in zip(names or distinct_names(loaded), loaded, strict=True):
-        groups = grouped(results.records, ["group"]) if is_people(results) else {}
-        for (group,), records in (groups or {("",): results.records}).items():
+        if not is_people(results):
+            by_name[name] = results
+            continue
+        for (group,), records in grouped(results.records, ["group"]).items():
             by_name[f"{name}: {group}" if group else name] = replace(results, records=records)
     return by_name
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     """Paths lose their folders, which would only tell readers about our disks."""
     if not Path(name).is_absolute():
         return name
-    if (path := Path(name)).parent.name == "checkpoints":
+    path = Path(name)
+    if path.parent.name == "checkpoints":
         return f"{path.parents[1].name}/{path.name}"
-    return next((part for part in reversed(Path(name).parts) if part not in _PLAIN_NAMES), name)
+    return next((part for part in reversed(path.parts) if part not in _PLAIN_NAMES), name)
 
 
 def sampler_of(results: Results, ignored: str = "") -> dict[str, str]:
@@ -192,7 +263,7 @@ def sampler_of(results: Results, ignored: str = "") -> dict[str, str]:
 
 def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
     """The models' names, each with what tells it from its namesakes, except for one setting."""
-    names = [_short(results.manifest["model"]["name"]) for results in loaded]
+    names = [short_name(results.manifest["model"]["name"]) for results in loaded]
     samplers = [set(sampler_of(results, ignored).values()) for results in loaded]
     shared = {
         name: set.intersection(*(s for n, s in zip(names, samplers, strict=True) if n == name))
@@ -200,8 +271,8 @@ def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
     }
     for hints in (
         [", ".join(sorted(own - shared[name])) for name, own in zip(names, samplers, strict=True)],
-        [_short(results.manifest["data"]["name"]) for results in loaded],
-        [_short(str(results.folder.resolve())) for results in loaded],
+        [short_name(results.manifest["data"]["name"]) for results in loaded],
+        [short_name(str(results.folder.resolve())) for results in loaded],
         [str(number + 1) for number in range(len(loaded))],
     ):
         pairs = list(zip(names, hints, strict=True))
@@ -211,20 +282,54 @@ def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
 
 
 def by_test_set(by_name: ByName) -> TestSets:
-    """Those that answered exactly the same puzzles, best first, under that set's name."""
-    sets: dict[object, list[str]] = defaultdict(list)
-    for name, results in by_name.items():
-        puzzles = frozenset(map(identity, results.records))
-        sets[puzzles, results.manifest["data"]["equal_cells"]].append(name)
+    """Returns the results that took the same test, best first, under that test's name."""
+    answered = {name: frozenset(map(identity, each.records)) for name, each in by_name.items()}
+
+    def took_same_test(first: str, second: str) -> bool:
+        pair = by_name[first], by_name[second]
+        ours, theirs = (results.manifest["data"] for results in pair)
+        if ours["equal_cells"] != theirs["equal_cells"]:
+            return False
+        if content_changes(*pair) and not _are_two_forms(*pair):
+            return False
+        if any(results.summary["unanswered"] for results in pair):
+            is_same_data = ours.get("fingerprint") == theirs.get("fingerprint")
+            return is_same_data and _puzzles_in(pair[0]) == _puzzles_in(pair[1])
+        return answered[first] == answered[second]
+
     titled: dict[str, ByName] = {}
-    for names in sets.values():
-        data, answered = by_name[names[0]].manifest["data"], by_name[names[0]].summary["puzzles"]
-        title = f"{answered} of " * (answered < data["puzzles"]) + _short(data["name"])
-        title += by_name[names[0]].part
-        title = f"{title} (set {len(titled) + 1})" if title in titled else title
-        names.sort(key=lambda name: -(by_name[name].summary["pass@1"] or 0))
+    for names in partition(by_name, took_same_test):
+        title = _title_of(by_name[names[0]])
+        if title in titled:
+            title = f"{title} (set {len(titled) + 1})"
+        names.sort(key=lambda name: _lowest_score(by_name[name]), reverse=True)
         titled[title] = {name: by_name[name] for name in names}
     return titled
+
+
+def _are_two_forms(first: Results, second: Results) -> bool:
+    """Returns whether the same pictures were asked as other questions, as editors and VLMs are."""
+    ours, theirs = ({row["question"] for row in r.summary["by_task"]} for r in (first, second))
+    if ours == theirs or is_edited(first, second):
+        return False
+    return "pictures" not in content_changes(first, second)
+
+
+def _puzzles_in(results: Results) -> int:
+    return int(results.summary["puzzles"] + results.summary["unanswered"])
+
+
+def _title_of(results: Results) -> str:
+    data = results.manifest["data"]
+    title = short_name(data["name"]) + results.part
+    # People answer a sample of the data.
+    is_sample = _puzzles_in(results) < data["puzzles"]
+    return f"{_puzzles_in(results)} of {title}" if is_sample else title
+
+
+def _lowest_score(results: Results) -> float:
+    summary = results.summary
+    return float(summary["pass@1"] if is_complete(results) else summary["bounds"]["pass@1"][0])
 
 
 def flattened(sets: TestSets) -> ByName:

@@ -99,7 +99,8 @@ def lines(
     points: Points, x: str, by: str = "", measure: str = "PASS@1", styles: Styles | None = None
 ) -> Figure | None:
     """`by` says what tells the lines apart. Without points there is no figure."""
-    if not (nested := in_panels(points)):
+    nested = in_panels(points)
+    if not nested:
         return None
     styles, handles = styles or styles_for(name for _, name, _ in points), {}
     with panels(nested) as (figure, all_axes):
@@ -120,7 +121,8 @@ def lines(
 
 
 def heat(points: Points, x: str, by: str = "", measure: str = "PASS@1") -> Figure | None:
-    if not (nested := in_panels(points)):
+    nested = in_panels(points)
+    if not nested:
         return None
     rows = max(map(len, nested.values()))
     columns = max(len(_columns(series, points)) for series in nested.values())
@@ -178,7 +180,8 @@ def _plot(
         axes.fill_between(xs, lows, highs, color=colour, linewidth=0)
     for x, point in zip(xs, points, strict=True):
         axes.plot([x] * len(point.repeats), [100 * value for value in point.repeats], "_", c=colour)
-    return axes.plot(xs, values, marker + "-" * (not places), color=colour, markersize=4)[0]
+    style = marker if places else f"{marker}-"
+    return axes.plot(xs, values, style, color=colour, markersize=4)[0]
 
 
 def _shade(axes: Axes, series: Series, columns: list[Label]) -> Any:

@@ -21,7 +21,8 @@ class _Font(NamedTuple):
 
 def drawable(text: str) -> str:
     """Letters that no installed font has are spelt in Latin ones, where they would be boxes."""
-    if lacking := {letter for letter in _unusual(text) if not _font_with(letter)}:
+    lacking = {letter for letter in _unusual(text) if not _font_with(letter)}
+    if lacking:
         _warn_once()
         text = "".join(anyascii(letter) if letter in lacking else letter for letter in text)
     return text
@@ -61,7 +62,8 @@ def _installed() -> list[_Font]:
     for path in font_manager.findSystemFonts():
         # It cannot use damaged fonts, or the bitmaps of emoji.
         with suppress(OSError, RuntimeError, ValueError):
-            entry = font_manager.ttfFontProperty(face := FT2Font(path))
+            face = FT2Font(path)
+            entry = font_manager.ttfFontProperty(face)
             if path not in known:
                 font_manager.fontManager.addfont(path)
             # Only TrueType fonts say how many points their outlines have.

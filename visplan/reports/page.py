@@ -1,6 +1,7 @@
 """A result's `report.html` and a comparison's `index.html`: one page, with nothing to fetch."""
 
 import gc
+import math
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from visplan.common.pictures import data_uri
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.results import REPORT, Results
 from visplan.reports import before_after, gallery, tables, text
-from visplan.reports.comparison import ByName, TestSets, by_test_set, flattened
+from visplan.reports.comparison import ByName, TestSets, by_test_set, flattened, short_name
 from visplan.reports.terminal import print_results
 
 FORMAT = 1
@@ -42,9 +43,10 @@ _UNLISTED = [
 def write_page(results: Results, puzzles: PuzzleSet) -> None:
     """A comparison of one. It has no figures, because loading matplotlib would slow each run."""
     gallery.save_written(results, puzzles)
-    sets = by_test_set({results.manifest["model"]["name"]: results})
+    sets = by_test_set({short_name(results.manifest["model"]["name"]): results})
     made = tables.report_tables(sets)
-    if compared := before_after.before_and_after(results):
+    compared = before_after.before_and_after(results)
+    if compared:
         made["before-and-after"] = compared
     page = _page(sets, made, {}, _FEW_PICTURES, puzzles)
     OutputFolder(results.folder).write(REPORT, page)
@@ -91,7 +93,8 @@ def _saved_figures(sets: TestSets, folder: Path) -> dict[str, str]:
     from visplan.reports.report_figures import report_figures
 
     made = report_figures(sets)
-    for name in (names := list(made)):
+    names = list(made)
+    for name in names:
         figures.save(made.pop(name), folder / name)
         gc.collect()  # a figure's pixels are held by a cycle
     return {name: data_uri((folder / f"{name}.png").read_bytes(), "png") for name in names}
@@ -107,7 +110,7 @@ def _page(
     by_name = flattened(sets)
     cards, counts = [], Counter[tuple[str, ...]]()
     for name, results in by_name.items():
-        cards += gallery.cards_of(name, results, -(-pictures // len(by_name)), puzzles)
+        cards += gallery.cards_of(name, results, math.ceil(pictures / len(by_name)), puzzles)
         counts.update(gallery.labels_of(name, record) for record in results.records)
     return rendered(
         "visplan.reports",
@@ -122,6 +125,7 @@ def _page(
         counts=[[*labels, count] for labels, count in counts.items()],
         grids_of=tables.grids_of,
         text=text,
+        short_name=short_name,
         before_after_caption=before_after.CAPTION,
         version=__version__,
     )

@@ -30,7 +30,7 @@ from visplan.reports.figures import (
 
 _MOST_K_SHOWN = 50
 # None of them is a model's colour.
-_FAILURE_COLOURS = ("#882255", "#DDCC77", "#332288", "#BBBBBB", "#000000")
+_FAILURE_COLOURS = ("#882255", "#DDCC77", "#332288", "#BBBBBB", "#000000", "#E8E8E8")
 _COMPUTE_LABELS = {
     "steps": "denoising steps",
     "votes": "votes",
@@ -75,9 +75,12 @@ def _model_styles(sets: TestSets) -> Styles:
 def _pass_at_k(sets: TestSets) -> Iterator[tuple[Point, Estimate]]:
     for title, by_name in sets.items():
         for name, results in by_name.items():
+            if not comparison.is_complete(results):
+                continue
             most, puzzles = results.summary["k"], comparison.weighted(results)
             for k in range(1, most + 1, 1 + most // _MOST_K_SHOWN):
-                if score := estimate([puzzles], k):
+                score = estimate([puzzles], k)
+                if score:
                     yield (title, name, k), score
 
 
@@ -104,10 +107,12 @@ def _against_compute(
     for each in measurements:
         own_styles.setdefault(each.model, styles[each.result])
         for field in (setting, "seconds", "cost"):
-            if x := getattr(each, field):
-                field_of[panel := f"{each.test_set}: {field}"] = field
+            x, panel = getattr(each, field), f"{each.test_set}: {field}"
+            if x:
+                field_of[panel] = field
                 points[panel, each.model, x] = each.score
-    if not (figure := lines(points, "", styles=own_styles)):
+    figure = lines(points, "", styles=own_styles)
+    if figure is None:
         return None
     for axes, (panel, field) in zip(figure.axes, field_of.items(), strict=True):
         axes.set_xlabel(_COMPUTE_LABELS[field])
@@ -138,8 +143,9 @@ def _training_curves(sets: TestSets) -> tuple[Points, dict[str, str]]:
     steps: dict[tuple[str, str, int], dict[int, seeds.Repeats]] = {}
     for title, members in sets.items():
         for result, results in members.items():
-            if (run := seeds.run_of(results)) and run["checkpoint"]:
-                line = f"{run['settings']} {results.manifest['sampler']}"
+            run, manifest = seeds.run_of(results), results.manifest
+            if run and run["checkpoint"] and not comparison.attempts_missing(results):
+                line = f"{run['settings']} {manifest['sampler']} {manifest['model'].get('shown')}"
                 best.setdefault(line, result)
                 runs.setdefault(line, {}).setdefault(run["seed"], run["name"])
                 by_seed = steps.setdefault((title, line, run["checkpoint"]), {})
@@ -154,7 +160,9 @@ def _training_curves(sets: TestSets) -> tuple[Points, dict[str, str]]:
 
 
 def _path_length_bin(record: Record) -> int | None:
-    return 1 << (length.bit_length() - 1) if (length := record.get("path_length")) else None
+    """Returns the largest power of two that is not above the path's length."""
+    length = record.get("path_length")
+    return 2 ** (length.bit_length() - 1) if length else None
 
 
 def _shape_by_size(by_name: ByName) -> Iterator[tuple[Point, Estimate]]:
@@ -163,7 +171,8 @@ def _shape_by_size(by_name: ByName) -> Iterator[tuple[Point, Estimate]]:
         has_several = len(by_name[name].summary["by_task"]) > 1
         scores = estimates_by(by_name[name], itemgetter("task", "question", "shape", "size"))
         for (task, question, shape, size), score in scores.items():
-            yield (name + f": {task} ({question})" * has_several, shape, size), score
+            panel = f"{name}: {task} ({question})" if has_several else name
+            yield (panel, shape, size), score
 
 
 def _transfer(by_name: ByName, field: str) -> Figure | None:
@@ -172,7 +181,8 @@ def _transfer(by_name: ByName, field: str) -> Figure | None:
     for name, results in by_name.items():
         trained = results.manifest["model"].get("trained_on", [])
         for (task, value), score in estimates_by(results, itemgetter("task", field)).items():
-            if seen := sorted({group[field] for group in trained if group["task"] == task}):
+            seen = sorted({group[field] for group in trained if group["task"] == task})
+            if seen:
                 points[task, f"{_listed(seen)} ({name})", value] = score
     varied = [
         task for task, rows in in_panels(points).items() if len(set(chain(*rows.values()))) > 1
@@ -188,9 +198,11 @@ def _listed(values: list[Any]) -> str:
 
 def _failures(by_name: ByName) -> Figure:
     counts = [Counter(r["failure"] for r in results.records) for results in by_name.values()]
+    for count, results in zip(counts, by_name.values(), strict=True):
+        count["missing"] = comparison.attempts_missing(results)
     with panels([""], (5.5, 1.1 + 0.4 * len(counts))) as (figure, (axes,)):
         starts, bars = [0.0] * len(counts), {}
-        for failure, colour in zip(get_args(Failure), _FAILURE_COLOURS, strict=True):
+        for failure, colour in zip((*get_args(Failure), "missing"), _FAILURE_COLOURS, strict=True):
             shares = [100 * count[failure] / count.total() for count in counts]
             if any(shares):
                 name = failure.replace("_", " ")
@@ -217,10 +229,12 @@ def score_against_usage(sets: TestSets) -> Figure | None:
     for (title, by_name), usage in product(sets.items(), ("cost", "seconds")):
         for name, results in by_name.items():
             price = comparison.mean_usage(results, usage)
-            if price is not None and (score := estimate([comparison.weighted(results)])):
+            score = estimate([comparison.weighted(results)]) if price is not None else None
+            if price is not None and score:
                 points[f"{title}: {usage}", name, price] = score
     styles = _model_styles(sets)
-    if not (figure := lines(points, "mean for an attempt (dashed: Pareto front)", styles=styles)):
+    figure = lines(points, "mean for an attempt (dashed: Pareto front)", styles=styles)
+    if figure is None:
         return None
     for axes, title in zip(figure.axes, in_panels(points), strict=True):
         own = [(float(x), 100 * p.value) for (panel, _, x), p in points.items() if panel == title]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from visplan.common.parallel import batched
 from visplan.evaluation.metrics import Estimate, estimate_mean
-from visplan.evaluation.records import can_vote, winner
+from visplan.evaluation.records import Record, can_vote, winner
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import LEAST_VOTES
 from visplan.reports import comparison
@@ -30,26 +30,31 @@ class Measurement(NamedTuple):
 
 
 def by_votes(sets: TestSets) -> Iterator[Measurement]:
-    """A puzzle's attempts are cut into groups in their order, and each group votes.
+    """A puzzle's attempts are cut into batches in their order, and each batch votes.
 
     So one vote gives plain PASS@1, and k votes give the summary's vote of k.
     """
     for title, by_name in sets.items():
         for name, results in by_name.items():
             k = results.summary["k"]
-            if k < LEAST_VOTES or results.summary["errors"] or not can_vote(results.records):
+            if (
+                k < LEAST_VOTES
+                or not comparison.is_complete(results)
+                or not can_vote(results.records)
+            ):
                 continue
             puzzles, steps = comparison.weighted(results), _steps_of(results)
             weights, usage = [puzzle.weight for puzzle in puzzles], _mean_usage([results])
             for votes in _vote_counts(k):
-                groups = (batched(puzzle.attempts, votes) for puzzle in puzzles)
-                shares = [
-                    fmean(winner(group)["solved"] for group in own if len(group) == votes)
-                    for own in groups
-                ]
+                shares = [_solved_by_vote(puzzle.attempts, votes) for puzzle in puzzles]
                 seconds, cost = (None if each is None else votes * each for each in usage)
                 score = estimate_mean(shares, weights)
                 yield Measurement(title, name, name, steps, votes, score, seconds, cost)
+
+
+def _solved_by_vote(attempts: Sequence[Record], votes: int) -> float:
+    batches = [batch for batch in batched(attempts, votes) if len(batch) == votes]
+    return fmean(winner(batch)["solved"] for batch in batches)
 
 
 def _vote_counts(k: int) -> list[int]:
@@ -71,20 +76,26 @@ def by_steps(sets: TestSets) -> Iterator[Measurement]:
             for name in names:
                 repeats[by_name[name].manifest["sampler"]["steps"]].append(by_name[name])
             for steps, own in sorted(repeats.items()):
-                if score := comparison.estimate(list(map(comparison.weighted, own))):
+                score = comparison.estimate(list(map(comparison.weighted, own)))
+                if score:
                     yield Measurement(title, model, names[0], steps, 1, score, *_mean_usage(own))
 
 
 def _step_curves(by_name: ByName) -> list[list[str]]:
-    """The names of each curve's results."""
-    curves = defaultdict(list)
-    for name, results in by_name.items():
-        if _steps_of(results) and not results.summary["errors"]:
-            manifest = results.manifest
-            asked = manifest["data"]["fingerprint"], manifest["verifier"], manifest.get("runtime")
-            sampler = sorted(comparison.sampler_of(results, ignored="steps").items())
-            curves[repr((manifest["model"]["digest"], asked, sampler))].append(name)
-    return [names for names in curves.values() if len({_steps_of(by_name[n]) for n in names}) > 1]
+    """Returns the names of each curve's results."""
+
+    def differ_only_by_steps(a: str, b: str) -> bool:
+        is_asked_alike = _how_asked(by_name[a]) == _how_asked(by_name[b])
+        return is_asked_alike and comparison.same_model_and_inputs(by_name[a], by_name[b])
+
+    names = [n for n, each in by_name.items() if _steps_of(each) and comparison.is_complete(each)]
+    curves = comparison.partition(names, differ_only_by_steps)
+    return [curve for curve in curves if len({_steps_of(by_name[name]) for name in curve}) > 1]
+
+
+def _how_asked(results: Results) -> list[object]:
+    manifest, sampler = results.manifest, comparison.sampler_of(results, ignored="steps")
+    return [manifest["data"]["fingerprint"], manifest["verifier"], manifest.get("runtime"), sampler]
 
 
 def _steps_of(results: Results) -> int | None:

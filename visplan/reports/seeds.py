@@ -1,9 +1,7 @@
 """Results that differ only by seed, and their mean."""
 
-import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -11,6 +9,8 @@ from visplan.evaluation import metrics
 from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import describe_run
+from visplan.evaluation.summary import Scores
+from visplan.reports import comparison
 from visplan.reports.comparison import ByName, WeightedPuzzle, estimate, identity, weighted
 
 Repeats = Sequence[Sequence[WeightedPuzzle]]
@@ -33,34 +33,53 @@ class SeedGroup(NamedTuple):
 
 def run_of(results: Results) -> dict[str, Any] | None:
     """Older manifests do not describe the run, but a run's own results lie beside its model."""
-    if "run" in (model := results.manifest["model"]):
+    model = results.manifest["model"]
+    if "run" in model:
         return dict(model["run"])
     is_own = results.folder.name == "eval" and model["name"].endswith("final")
     return describe_run(results.folder.parent / "final") if is_own else None
 
 
 def seed_groups(by_name: ByName) -> list[SeedGroup]:
-    """Of two results or more, with the same puzzles, prompts, sampler and verifiers."""
-    trained: dict[str, dict[int, str]] = defaultdict(dict)
-    sampled: dict[str, dict[int, str]] = defaultdict(dict)
-    for name, results in by_name.items() if len(by_name) > 1 else ():
-        manifest = results.manifest
-        if manifest.get("seed") is None or results.summary["errors"]:
-            continue
-        asked = [manifest.get(key) for key in ("sampler", "runtime", "verifier")]
-        asked += [manifest["data"]["fingerprint"], sorted(set(map(identity, results.records)))]
-        # A second evaluation of one run is no second run, so the first stands for it.
-        if run := run_of(results):
-            key = json.dumps([asked, run["settings"], run["checkpoint"]], sort_keys=True)
-            trained[key].setdefault(run["seed"], name)
-        key = json.dumps([asked, manifest["model"]["digest"]], sort_keys=True)
-        sampled[key].setdefault(manifest["seed"], name)
-    return [
-        SeedGroup(kind, dict(sorted(members.items())))
-        for kind, groups in (("training", trained), ("sampling", sampled))
-        for members in groups.values()
-        if len(members) > 1
+    """Returns each group of results with the same puzzles, prompts, sampler and verifiers."""
+    if len(by_name) < 2:
+        return []
+    names = [
+        name
+        for name, results in by_name.items()
+        if results.manifest.get("seed") is not None and comparison.is_complete(results)
     ]
+    asked = {name: _how_asked(by_name[name]) for name in names}
+    runs = {name: run_of(by_name[name]) or {} for name in names}
+
+    def trained_alike(a: str, b: str) -> bool:
+        is_alike = all(runs[a][key] == runs[b][key] for key in ("settings", "checkpoint"))
+        return is_alike and asked[a] == asked[b] and comparison.same_inputs(by_name[a], by_name[b])
+
+    def sampled_alike(a: str, b: str) -> bool:
+        return asked[a] == asked[b] and comparison.same_model_and_inputs(by_name[a], by_name[b])
+
+    groups = []
+    for part in comparison.partition(filter(runs.get, names), trained_alike):
+        groups.append(_one_for_each_seed("training", {name: runs[name]["seed"] for name in part}))
+    for part in comparison.partition(names, sampled_alike):
+        seeds = {name: by_name[name].manifest["seed"] for name in part}
+        groups.append(_one_for_each_seed("sampling", seeds))
+    return [group for group in groups if len(group.members) > 1]
+
+
+def _how_asked(results: Results) -> list[object]:
+    manifest = results.manifest
+    settings = [manifest.get(key) for key in ("sampler", "runtime", "verifier")]
+    return [*settings, manifest["data"]["fingerprint"], set(map(identity, results.records))]
+
+
+def _one_for_each_seed(kind: str, seeds: Mapping[str, int]) -> SeedGroup:
+    """A second evaluation with one seed is no second sample, so the first stands for it."""
+    members: dict[int, str] = {}
+    for name, seed in seeds.items():
+        members.setdefault(seed, name)
+    return SeedGroup(kind, dict(sorted(members.items())))
 
 
 def over_seeds(by_seed: Sequence[Repeats], k: int = 1) -> Estimate | None:
@@ -71,7 +90,8 @@ def over_seeds(by_seed: Sequence[Repeats], k: int = 1) -> Estimate | None:
     pooled = estimate([puzzles for repeats in by_seed for puzzles in repeats], k)
     if pooled is None or len(by_seed) == 1:
         return pooled
-    values = [score.value for repeats in by_seed if (score := estimate(repeats, k))]
+    scores = [estimate(repeats, k) for repeats in by_seed]
+    values = [score.value for score in scores if score]
     shift = fmean(values) - pooled.value  # not 0 while the seeds have unequal numbers of results
     ends = metrics.seed_interval(values, (pooled.low + shift, pooled.high + shift), pooled.puzzles)
     return Estimate(fmean(values), *ends, pooled.puzzles, tuple(values))
@@ -86,7 +106,7 @@ def seed_columns(score: Estimate, k: str) -> Columns:
 
 
 def mean_columns(by_seed: Sequence[Repeats], k: int) -> Columns:
-    """Of results in which every attempt ran."""
+    """Returns a table's columns for the mean over seeds, of results in which every attempt ran."""
     first, last = over_seeds(by_seed), over_seeds(by_seed, k)
     assert first is not None
     assert last is not None
@@ -94,9 +114,20 @@ def mean_columns(by_seed: Sequence[Repeats], k: int) -> Columns:
     return columns | {"Puzzles": first.puzzles}
 
 
+def notes_column(scores_by_seed: Mapping[int, Scores]) -> Columns:
+    """Returns the caveats of the scores that a mean is taken over, if they have any."""
+    notes = [
+        f"seed {seed}: {caveat}"
+        for seed, scores in scores_by_seed.items()
+        for caveat in scores["caveats"]
+    ]
+    return {"Notes": "; ".join(notes)} if notes else {}
+
+
 def seed_rows(title: str, by_name: ByName) -> Iterator[Columns]:
     for group in seed_groups(by_name):
         seeds = f"{group.kind}: {', '.join(map(str, group.members))}"
         own = [by_name[name] for name in group.members.values()]
         columns = mean_columns([[weighted(r)] for r in own], min(r.summary["k"] for r in own))
-        yield {"Test set": title, "Model": group.name, "Seeds": seeds, **columns}
+        notes = notes_column({seed: by_name[name].summary for seed, name in group.members.items()})
+        yield {"Test set": title, "Model": group.name, "Seeds": seeds, **columns, **notes}

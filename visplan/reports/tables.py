@@ -14,7 +14,7 @@ from typing import Self
 from visplan.common.files import write_text
 from visplan.evaluation.metrics import holm, paired_interval, paired_p_value, weighted_mean
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, Scores
+from visplan.evaluation.summary import AMAZE_METRIC, CELL, Scores
 from visplan.puzzles.registry import task_named
 from visplan.reports import comparison, scaling, seeds, text
 from visplan.reports.comparison import ByName, TestSets, identity, is_baseline, is_people, weighted
@@ -54,6 +54,7 @@ class Table:
         """From rows that name their columns. A row may leave some out."""
         rows = list(rows)
         headings = list(dict.fromkeys(heading for row in rows for heading in row))
+        headings.sort(key=lambda heading: heading.lower() == "notes")  # last, as they are long
         return cls(headings, [[row.get(heading) for heading in headings] for row in rows], digits)
 
     @property
@@ -132,7 +133,7 @@ class Grid:
         """Sizes run down the page, because there are many more of them than of shapes."""
 
         def entry(scores: Scores, is_trained: bool = False) -> str:
-            shares = "/".join(text.percent(scores, name) for name in names)
+            shares = "/".join(text.percent(scores, name) for name in names) + text.mark(scores)
             return f"{shares}{'*' if is_trained else ' '}({text.chance(scores, 'pass@1')})"
 
         rows: dict[int | str, Row] = {size: dict.fromkeys(self.shapes) for size in self.sizes}
@@ -154,7 +155,8 @@ def _facet_row(results: Results, facet: str, scores: Scores) -> Row:
         **{name.upper(): text.percent(scores, name) for name in text.headline_names(results)},
         "PASS@1 interval": text.interval(scores, "pass@1"),
         "chance": text.chance(scores, "pass@1"),
-        **{name: f"{mean:.3f}" for name, mean in scores["metrics"].items()},
+        **{name: text.metric(mean, 3) for name, mean in scores["metrics"].items()},
+        **_notes(scores, heading="notes"),
     }
 
 
@@ -182,7 +184,7 @@ def detail_tables(by_name: ByName) -> dict[str, Table]:
         summary = results.summary
         for total in summary["by_task"]:
             start: Row = {"Model": name, "Task": total["task"], "Question": total["question"]}
-            means.append(start | total["metrics"])
+            means.append(start | total["metrics"] | _notes(total))
             for trait in ("shape", "size", *task_named(total["task"]).facets):
                 traits += [
                     start
@@ -202,9 +204,25 @@ def detail_tables(by_name: ByName) -> dict[str, Table]:
 
 
 def score_columns(scores: Scores, k: int) -> Row:
+    """Returns the columns that every table of scores has."""
     row = _percent(["PASS@1", "Low", "High"], _with_ends(scores, "pass@1"))
     row |= _percent([f"PASS@{k}", "Chance"], [scores[f"pass@{k}"], scores["chance"]["pass@1"]])
-    return row | {"Puzzles": scores["puzzles"]}
+    return row | {"Puzzles": text.puzzle_count(scores)} | _bounds(scores, k) | _notes(scores)
+
+
+def _bounds(scores: Scores, k: int, name_of_k: str = "") -> Row:
+    """Returns the columns that stand in for PASS@1 and PASS@k while those are not known."""
+    if not scores["bounds"]:
+        return {}
+    row = _percent(["PASS@1 at least", "PASS@1 at most"], scores["bounds"]["pass@1"])
+    if k > 1:
+        name = f"PASS@{name_of_k or k}"
+        row |= _percent([f"{name} at least", f"{name} at most"], scores["bounds"][f"pass@{k}"])
+    return row
+
+
+def _notes(scores: Scores, heading: str = "Notes") -> Row:
+    return {heading: "; ".join(scores["caveats"])} if scores["caveats"] else {}
 
 
 def _percent(headings: Sequence[str], shares: Iterable[float | None]) -> Row:
@@ -228,10 +246,12 @@ def _leaderboard(sets: TestSets) -> Iterator[Row]:
             row |= _percent(["PASS@1", "Low", "High"], _with_ends(summary, "pass@1")) | {"k": k}
             row |= _percent(["PASS@k", "Low at k", "High at k"], _with_ends(summary, f"pass@{k}"))
             row |= _percent(["Chance", "Blind"], [summary["chance"]["pass@1"], blind])
-            row["Puzzles"] = summary["puzzles"]
+            row["Puzzles"] = text.puzzle_count(summary)
             row["Training puzzles"] = training.get("distinct_puzzles")
-            if (score := summary["metrics"].get(text.AMAZE_METRIC)) is not None:
-                row[text.AMAZE_NAME] = 100.0 * score
+            row |= _bounds(summary, k, "k") | _notes(summary)
+            amaze_score = summary["metrics"].get(AMAZE_METRIC)
+            if amaze_score is not None:
+                row[text.AMAZE_NAME] = 100.0 * amaze_score
             if text.drawings(results):
                 row["Corrected drawings"] = summary["corrected"]
             yield row
@@ -247,7 +267,7 @@ def differences(by_name: ByName) -> Iterator[Row]:
     rates = {
         name: {identity(p.attempts[0]): p.solved / len(p.attempts) for p in weighted(results)}
         for name, results in by_name.items()
-        if not results.summary["errors"]
+        if comparison.is_complete(results)
     }
 
     def paired(first: str, second: str) -> tuple[list[float], list[float]]:
@@ -259,7 +279,8 @@ def differences(by_name: ByName) -> Iterator[Row]:
 
     p_values, leads = {}, {}
     for first, second in combinations(rates, 2):
-        if not rates[first].keys().isdisjoint(rates[second]):
+        share_puzzles = not rates[first].keys().isdisjoint(rates[second])
+        if share_puzzles and not comparison.is_edited(by_name[first], by_name[second]):
             gaps, weights = paired(first, second)
             p_values[first, second] = paired_p_value(gaps, weights)
             lead = round(weighted_mean(gaps, weights), 10)
@@ -270,6 +291,7 @@ def differences(by_name: ByName) -> Iterator[Row]:
         gaps, weights = paired(first, second)
         pair = (first, second) if (first, second) in p_values else (second, first)
         mean = weighted_mean(gaps, weights), *paired_interval(gaps, weights)
+        notes = [f"{name}: {each}" for name in pair for each in by_name[name].summary["caveats"]]
         yield {
             "Model": first,
             "Against": second,
@@ -279,6 +301,7 @@ def differences(by_name: ByName) -> Iterator[Row]:
             "Worse on": sum(gap < 0 for gap in gaps),
             "p": _p_value(p_values[pair]),
             "p (Holm)": _p_value(adjusted[pair]),
+            **({"Notes": "; ".join(notes)} if notes else {}),
         }
 
 
@@ -295,8 +318,10 @@ def _against_the_best(
     for name in by_name:
         better = [pair for pair in leads if pair[1] == name]
         alike = [pair for pair in better if leads[pair][0] == puzzles[pair[0]] == puzzles[name]]
-        overall += [max(better, key=leads.__getitem__)] if better else []
-        own_set += [max(alike, key=leads.__getitem__)] if alike else []
+        if better:
+            overall.append(max(better, key=leads.__getitem__))
+        if alike:
+            own_set.append(max(alike, key=leads.__getitem__))
     return list(dict.fromkeys(overall + own_set))
 
 
@@ -308,18 +333,23 @@ def _by_group(by_name: ByName) -> Iterator[Row]:
     for name, results in by_name.items():
         for scores in results.summary["by_cell"]:
             shares = *_with_ends(scores, "pass@1"), scores["chance"]["pass@1"]
-            group = {field.title(): scores[field] for field in (*CELL, "puzzles")}
+            group = {field.title(): scores[field] for field in CELL}
+            group["Puzzles"] = text.puzzle_count(scores)
             row = {"Model": name, **group, **_percent(["PASS@1", "Low", "High", "Chance"], shares)}
             last = text.headline_names(results)[-1]
-            yield row | _percent([last.upper()], [scores[last]])
+            row |= _percent([last.upper()], [scores[last]])
+            yield row | _bounds(scores, results.summary["k"]) | _notes(scores)
 
 
 def _failures(by_name: ByName) -> Iterator[Row]:
     for name, results in by_name.items():
-        for failure, reasons in results.summary["failures"].items():
+        failures, missing = results.summary["failures"], comparison.attempts_missing(results)
+        if missing:
+            failures = failures | {"missing": {"": missing}}
+        for failure, reasons in failures.items():
             for reason, count in reasons.items():
                 row = {"Model": name, "Failure": failure, "Reason": reason, "Attempts": count}
-                yield row | {"Share of attempts": 100 * count / len(results.records)}
+                yield row | {"Share of attempts": 100 * count / (len(results.records) + missing)}
 
 
 def _compute_row(point: scaling.Measurement) -> Row:
@@ -348,7 +378,8 @@ def _correlations(by_name: ByName) -> Iterator[Row]:
     group_of = itemgetter("task", "shape", "size")
     for names in product(people, models):
         first, second = (comparison.estimates_by(by_name[name], group_of) for name in names)
-        if groups := [group for group in first if group in second]:
+        groups = [group for group in first if group in second]
+        if groups:
             series = [[scores[group].value for group in groups] for scores in (first, second)]
             varies = len(groups) >= _LEAST_GROUPS and all(len(set(rates)) > 1 for rates in series)
             row: Row = {"People": names[0], "Model": names[1], "Kinds of puzzle": len(groups)}

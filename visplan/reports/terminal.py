@@ -35,9 +35,12 @@ def print_results(results: Results) -> None:
             screen.print(_aligned(table))
     if any(grid.trained for grid in grids):
         screen.print("* the model was trained on this shape and size")
+    if any(row["caveats"] for row in results.summary["by_cell"]):
+        screen.print(text.MARK_LEGEND)
     for line in (text.extent(results), *text.headlines(results), *text.notes(results)):
         screen.print(line, soft_wrap=True)
-    if compared := before_after.before_and_after(results):
+    compared = before_after.before_and_after(results)
+    if compared:
         print_table(compared, before_after.CAPTION)
     screen.print(f"Report: {results.folder / REPORT}", soft_wrap=True)
     for warning in text.warnings(results):

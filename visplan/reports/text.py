@@ -2,21 +2,30 @@
 
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
+from visplan.evaluation.caveats import MOST_WITHOUT_ANSWER
 from visplan.evaluation.records import is_unread
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, LEAST_VOTES, UNREADABLE, Scores
+from visplan.evaluation.summary import AMAZE_METRIC, CELL, LEAST_VOTES, UNREADABLE, Scores
 from visplan.reports.brief import in_full
-from visplan.reports.comparison import ByName, TestSets, flattened
+from visplan.reports.comparison import (
+    ByName,
+    TestSets,
+    content_changes,
+    flattened,
+    is_edited,
+    is_people,
+)
 
-AMAZE_METRIC, AMAZE_NAME = "amaze_pass_score", "Pass score as AMAZE's published code computes it"
+MARK_LEGEND = "! answers are missing there, or over 5% were refused, cut off or unreadable"
+AMAZE_NAME = "Pass score as AMAZE's published code computes it"
 
 _FEW_PUZZLES = 100
-_MOST_UNREAD = 0.05
+_MOST_NAMED = 5
 _QUOTED_CHARACTERS = 160
 
 
@@ -34,6 +43,8 @@ def percent(scores: Scores, name: str, digits: int = 1) -> str:
 
 def chance(scores: Scores, name: str) -> str:
     share = scores["chance"][name]
+    if share is None:
+        return "?"
     return "<0.1" if share < 0.001 else rounded(share, 1 if share < 0.0995 else 0)
 
 
@@ -42,9 +53,28 @@ def interval(scores: Scores, name: str) -> str:
 
 
 def with_interval(scores: Scores, name: str) -> str:
-    ends = interval(scores, name)
-    doubt = f"95% interval {ends}" if ends else "bounds: some attempts failed to run"
-    return f"{percent(scores, name)}% ({doubt}; chance {chance(scores, name)}%)"
+    """Returns the score, followed by all that is needed to read it rightly."""
+    caveats, ends = scores["caveats"], interval(scores, name)
+    details = [f"95% interval {ends}"] if ends else [f"bounds: {'; '.join(caveats)}"]
+    if scores["chance"][name] is not None:
+        details.append(f"chance {chance(scores, name)}%")
+    if ends:
+        details += caveats
+    return f"{percent(scores, name)}% ({'; '.join(details)})"
+
+
+def mark(scores: Scores) -> str:
+    """Returns what stands for a score's caveats where there is no room for them."""
+    return "!" if scores["caveats"] else ""
+
+
+def metric(mean: float | None, digits: int) -> str:
+    return "" if mean is None else f"{mean:.{digits}f}"
+
+
+def puzzle_count(scores: Scores) -> int:
+    """Returns the number of puzzles that a score is about, answered or not."""
+    return int(scores["puzzles"] + scores["unanswered"])
 
 
 def headline_names(results: Results) -> list[str]:
@@ -57,9 +87,15 @@ def headlines(results: Results) -> list[str]:
 
 
 def extent(results: Results) -> str:
-    summary = results.summary
-    weighting = ", each shape and size weighted equally" * (summary["weighting"] == "cells")
-    return f"{summary['puzzles']} puzzles{results.part}, {summary['attempts']} attempts{weighting}"
+    """Returns a line that says how many puzzles and attempts the score is about."""
+    summary, in_data = results.summary, results.manifest["data"]["puzzles"]
+    puzzles = f"{puzzle_count(summary)} puzzles{results.part}"
+    if is_people(results) and summary["puzzles"] < in_data:
+        puzzles = f"A random sample of {summary['puzzles']} of the {in_data} puzzles"
+    parts = [puzzles, f"{summary['attempts']} attempts"]
+    if summary["weighting"] == "cells":
+        parts.append("each shape and size weighted equally")
+    return ", ".join(parts)
 
 
 def drawings(results: Results) -> int:
@@ -74,15 +110,24 @@ def notes(results: Results) -> Iterator[str]:
     for mean in summary["means"]:
         questions = ", ".join(mean["questions"])
         yield f"{mean['task']}, mean of {questions}: PASS@1 {with_interval(mean, 'pass@1')}"
-    if (score := summary["metrics"].get(AMAZE_METRIC)) is not None:
-        yield f"{AMAZE_NAME}: {rounded(score, 1)}% (unlike PASS@k, it gives partial credit)"
-    if count := drawings(results):
-        yield f"{summary['corrected']} of {count} drawings needed a correction before being read"
+    amaze_score = summary["metrics"].get(AMAZE_METRIC)
+    if amaze_score is not None:
+        yield f"{AMAZE_NAME}: {rounded(amaze_score, 1)}% (unlike PASS@k, it gives partial credit)"
+    drawn = drawings(results)
+    if drawn:
+        yield f"{summary['corrected']} of {drawn} drawings needed a correction before being read"
+    counts = Counter(record["id"] for record in results.records).values()
+    if max(counts) > summary["k"] and not is_people(results):
+        yield (
+            f"Puzzles have {min(counts)} to {max(counts)} attempts. Each puzzle counts once, by "
+            f"the share of its attempts that solve it, and PASS@k stops at k = {summary['k']}"
+        )
     if not summary["independent_attempts"] and summary["k"] > 1:
         yield "The model repeats its answers, so chance counts identical attempts as one guess"
     for member in summary.get("members", ()):
         yield f"{member['name']} alone: {percent(member, 'pass@1')}%"
-    if seen := results.manifest["model"].get("training", {}).get("distinct_puzzles"):
+    seen = results.manifest["model"].get("training", {}).get("distinct_puzzles")
+    if seen:
         yield f"Trained on {seen:,} distinct puzzles"
     for name, scores in summary["strategies"].items():
         cost = scores["usage"].get("cost")
@@ -90,7 +135,8 @@ def notes(results: Results) -> Iterator[str]:
         yield f"With {name}: {with_interval(scores, 'pass@1')}{price}"
     if summary["k"] >= LEAST_VOTES and any(map(is_unread, results.records)):
         yield f"For a vote over these drawings, run `visplan rescore {results.folder}`"
-    if used := {name: value for name, value in summary["usage"].items() if value is not None}:
+    used = {name: value for name, value in summary["usage"].items() if value is not None}
+    if used:
         listed = (f"{name.replace('_', ' ')} {value:,.8g}" for name, value in used.items())
         yield f"Used in all, without strategies: {'; '.join(listed)}"
 
@@ -113,7 +159,8 @@ def shared_warnings(by_name: ByName) -> Iterator[str]:
             return ", ".join(names)
         return f"All results but {', '.join(others)}" if others else f"All {len(names)} results"
 
-    if older := [name for name, results in by_name.items() if results.verifier_warnings()]:
+    older = [name for name, results in by_name.items() if results.verifier_warnings()]
+    if older:
         folders = shlex.join(dict.fromkeys(str(by_name[name].folder) for name in older))
         yield (
             f"{listed(older)}: Other verifier versions gave these scores. To score the answers "
@@ -135,43 +182,84 @@ class _Warning(NamedTuple):
 
 
 def _warnings(results: Results, quotes: int) -> Iterator[_Warning]:
-    summary = results.summary
     for line in results.contamination_warnings():
         yield _Warning(re.sub(r"\d+", "", line), line)
-    if summary["errors"]:
-        yield _Warning(
-            "errors",
-            f"{summary['errors']} of {summary['attempts']} attempts failed to run, so PASS@k is "
-            "known only within bounds.",
-            "Their records' `detail` says why; the same command retries them.",
+    yield from _about_bounds(results)
+    yield from _about_replies(results, quotes)
+    yield from _about_unused_answers(results.summary)
+    yield from _about_the_data(results.summary)
+
+
+def _about_bounds(results: Results) -> Iterator[_Warning]:
+    """Says why there are only bounds, and how to get a score."""
+    summary, is_scored = results.summary, "answers" in results.manifest
+    bounded = "so PASS@k is known only within bounds."
+    finish = "Finish the command that writes these results."
+    if summary["unanswered"]:
+        fact = f"{summary['unanswered']} of {puzzle_count(summary)} puzzles have no answer"
+        choose = (
+            "Add their answers, or score the part that was asked, with --limit, --shape, --size "
+            "or --question. An empty answer counts as unsolved."
         )
-    if unsent := summary["failures"].get("error", {}).get("max_cost"):
+        yield _Warning("unanswered", f"{fact}, {bounded}", choose if is_scored else finish)
+    if summary["missing_attempts"]:
+        fact = f"Puzzles lack {summary['missing_attempts']} of their attempts (k = {summary['k']})"
+        add = "Add them. An empty answer counts as unsolved."
+        yield _Warning("missing", f"{fact}, {bounded}", add if is_scored else finish)
+    if summary["errors"]:
+        fact = f"{summary['errors']} of {summary['attempts']} attempts failed to run"
+        retry = "Their records' `detail` says why; the same command retries them."
+        yield _Warning("errors", f"{fact}, {bounded}", retry)
+    unsent = summary["failures"].get("error", {}).get("max_cost")
+    if unsent:
         yield _Warning("cost", f"--max-cost stopped {unsent} of those.", "Raise it to go on.")
-    if (unread := summary["unreadable"] + summary["cut_off"]) > _MOST_UNREAD * summary["replies"]:
+
+
+def _about_replies(results: Results, quotes: int) -> Iterator[_Warning]:
+    summary = results.summary
+    unread = summary["unreadable"] + summary["cut_off"]
+    if unread > MOST_WITHOUT_ANSWER * summary["replies"]:
         yield _Warning(
             "unread",
             f"{unread} of {summary['replies']} replies are unreadable or cut off, so the score may "
             "understate the model." + "".join(map(_quoted, islice(_unread(results), quotes))),
         )
-    if cut := summary["cut_off"]:
-        fact = f"{cut} replies were cut off, and count as unsolved."
+    if summary["cut_off"]:
+        fact = f"{summary['cut_off']} replies were cut off, and count as unsolved."
         yield _Warning("cut off", fact, "Raise the token limit.")
-    if unanswered := summary["unanswered"]:
-        total = unanswered + summary["puzzles"]
-        fact = f"{unanswered} of {total} puzzles have no answer, and are left out."
-        yield _Warning("unanswered", fact)
-    if unknown := summary.get("unknown_ids"):
-        listed = ", ".join(unknown[:5]) + (", …" if len(unknown) > 5 else "")
-        fact = f"Left out, because the data lacks their ids ({len(unknown)}): {listed}"
+    if summary["refused"]:
+        fact = f"{summary['refused']} of {summary['attempts']} replies were refused"
+        yield _Warning("refused", f"{fact}, and count as unsolved.")
+    wrong_form = summary["failures"].get("no_answer", {}).get("wrong_form")
+    if wrong_form:
+        fact = f"{wrong_form} of {summary['attempts']} answers are in the wrong form"
+        advice = "Check whether the question asks for a drawing or a text."
+        yield _Warning("form", f"{fact}, and count as unsolved.", advice)
+
+
+def _about_unused_answers(summary: Scores) -> Iterator[_Warning]:
+    def listed(names: list[str]) -> str:
+        more = ", … (summary.json lists all)" if len(names) > _MOST_NAMED else ""
+        return f"({len(names)}): {', '.join(names[:_MOST_NAMED])}{more}"
+
+    if summary.get("unknown_ids"):
+        fact = f"Left out, because the data lacks their ids {listed(summary['unknown_ids'])}"
         yield _Warning("unknown ids", fact)
     for cause, names in summary.get("unmatched_files", {}).items():
-        listed = ", ".join(names[:5]) + (", … (summary.json lists all)" if len(names) > 5 else "")
-        yield _Warning(cause, f"Files left out, because they {cause} ({len(names)}): {listed}")
-    if few := [row for row in summary["by_task"] if row["puzzles"] < _FEW_PUZZLES]:
-        listed = ", ".join("{task} ({question}) has {puzzles}".format_map(row) for row in few)
-        fact = f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval: {listed}."
+        yield _Warning(cause, f"Files left out, because they {cause} {listed(names)}")
+
+
+def _about_the_data(summary: Scores) -> Iterator[_Warning]:
+    few = [
+        f"{row['task']} ({row['question']}) has {puzzle_count(row)}"
+        for row in summary["by_task"]
+        if puzzle_count(row) < _FEW_PUZZLES
+    ]
+    if few:
+        fact = f"With fewer than {_FEW_PUZZLES} puzzles, mind the interval: {', '.join(few)}."
         yield _Warning("few", fact)
-    if leaks := summary.get("leaks"):
+    leaks = summary.get("leaks")
+    if leaks:
         places = (" ".join(str(leak[field]) for field in CELL if field in leak) for leak in leaks)
         yield _Warning(
             "leak",
@@ -193,16 +281,31 @@ def _unread(results: Results) -> Iterator[str]:
 
 def _quoted(reply: str) -> str:
     """`repr` escapes the control characters with which a reply could take over a terminal."""
-    return f"\n  {'…' * (len(reply) > _QUOTED_CHARACTERS)}{reply[-_QUOTED_CHARACTERS:]!r}"
+    ellipsis = "…" if len(reply) > _QUOTED_CHARACTERS else ""
+    return f"\n  {ellipsis}{reply[-_QUOTED_CHARACTERS:]!r}"
 
 
 def mixed_verifiers(by_name: ByName) -> Iterator[str]:
     versions = {pair for r in by_name.values() for pair in r.manifest["verifier"].items()}
-    if tasks := sorted({task for task, _ in versions - dict(versions).items()}):
+    counts = Counter(task for task, _ in versions)
+    tasks = sorted(task for task, count in counts.items() if count > 1)
+    if tasks:
         yield (
             f"These results come from different versions of the {', '.join(tasks)} verifier, so "
             "they are not comparable. Run `visplan rescore FOLDER` on the older ones."
         )
+
+
+def _edited_data(by_name: ByName) -> Iterator[str]:
+    """Names one such pair, because data with the same name and ids looks like the same test."""
+    for first, second in combinations(by_name, 2):
+        if is_edited(by_name[first], by_name[second]):
+            changes = " and ".join(content_changes(by_name[first], by_name[second]))
+            yield (
+                f"The data of {first} and of {second} has the same ids but other {changes}, so "
+                "they are not compared. Evaluate both on the same data."
+            )
+            return
 
 
 def comparison_warnings(sets: TestSets) -> Iterator[str]:
@@ -212,5 +315,6 @@ def comparison_warnings(sets: TestSets) -> Iterator[str]:
             f"These results are on {len(sets)} different test sets. Compare scores within one set, "
             "or by the paired differences, which take shared puzzles only."
         )
+    yield from _edited_data(by_name)
     yield from mixed_verifiers(by_name)
     yield from shared_warnings(by_name)

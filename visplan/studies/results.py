@@ -33,6 +33,7 @@ def result_files(study: Study) -> list[str]:
 
 
 def write_results(study: Study, finished: Sequence[Trial]) -> None:
+    """Writes the tables and plots of the trials that have finished, and gives their warnings."""
     done = [(trial, Results.read(trial.run.eval)) for trial in finished]
     table = Table.of(row for trial, results in done for row in _rows(trial, results))
     mixed = list(text.mixed_verifiers({trial.name: results for trial, results in done}))
@@ -43,27 +44,33 @@ def write_results(study: Study, finished: Sequence[Trial]) -> None:
         Table(table.headings, table.rows, digits=3).save(folder / "tables/results")
         Table.of(_seed_rows(done)).save(folder / "tables/seeds")
         for name, plot in (study.plots or _default_plots(study)).items():
-            draw, by = figures.lines if plot.kind == "lines" else figures.heat, plot.by or ""
-            labels = plot.x.replace("_", " "), by.replace("_", " "), f"PASS@{plot.k}"
-            if figure := draw(points_of(plot, done), *labels):
-                if mixed:
-                    figure.suptitle("These trials were scored by different verifiers", color="red")
-                figures.save(figure, folder / "plots" / name)
-            else:
+            draw = figures.lines if plot.kind == "lines" else figures.heat
+            labels = plot.x.replace("_", " "), (plot.by or "").replace("_", " "), f"PASS@{plot.k}"
+            figure = draw(points_of(plot, done), *labels)
+            if figure is None:
                 warn(f"The plot '{name}' has no finished trial with {plot.k} attempts a puzzle.")
+                continue
+            if mixed:
+                figure.suptitle("These trials were scored by different verifiers", color="red")
+            figures.save(figure, folder / "plots" / name)
+
     for warning in mixed:
         warn(warning)
-    if older := sum(bool(results.verifier_warnings()) for _, results in done):
+    older = [trial for trial, results in done if results.verifier_warnings()]
+    if older:
         warn(
-            f"{older} of {len(done)} trials were scored by an older verifier. "
+            f"{len(older)} of {len(done)} trials were scored by an older verifier. "
             f"To score their answers again, run `visplan rescore {study.out}`."
         )
     for trial, results in done:
         for warning in results.contamination_warnings():
             warn(f"{trial.name}: {warning}")
+        for caveat in results.summary["caveats"]:
+            warn(f"{trial.name}: {caveat}.")
 
 
 def _rows(trial: Trial, results: Results) -> Iterator[Row]:
+    """Yields a row for each group of test puzzles, source of pictures and k."""
     model, metadata = results.manifest["model"], ModelMetadata.read(trial.run.final)
     trained = {tuple(group[field] for field in CELL) for group in model["trained_on"]}
     # A source is set apart as if it were a shape of its own.
@@ -71,14 +78,16 @@ def _rows(trial: Trial, results: Results) -> Iterator[Row]:
     for scores in summarise(records, results.summary["k"])["by_cell"]:
         task, question, (shape, source), size = (scores[field] for field in CELL)
         for k in range(1, results.summary["k"] + 1):
-            yield {
+            low, high = scores["intervals"][f"pass@{k}"]
+            row: Row = {
                 "cell": trial.name,
                 **trial.labels,
                 "seed": trial.config.seed,
                 **dict(zip(TEST_FIELDS, (task, question, shape, size, source), strict=True)),
                 "k": k,
                 "pass_at_k": scores[f"pass@{k}"],
-                **dict(zip(("low", "high"), scores["intervals"][f"pass@{k}"], strict=True)),
+                "low": low,
+                "high": high,
                 "chance": scores["chance"][f"pass@{k}"],
                 "test_puzzles": scores["puzzles"],
                 "trained_on_this_kind": int((task, question, shape, size) in trained),
@@ -87,21 +96,31 @@ def _rows(trial: Trial, results: Results) -> Iterator[Row]:
                 "last_step": metadata.last_step or 0,
                 "weights_step": metadata.weights_step or 0,
             }
+            if scores["caveats"]:
+                row["notes"] = "; ".join(scores["caveats"])
+            yield row
 
 
 def _seed_rows(done: Sequence[tuple[Trial, Results]]) -> Iterator[Row]:
-    """For each point of the grid and each question, the mean over the seeds that have finished."""
-    groups: dict[tuple[tuple[str, str], ...], list[Results]] = defaultdict(list)
+    """Yields the mean over the finished seeds, for each point of the grid and each question."""
+    by_labels: dict[tuple[tuple[str, str], ...], dict[int, Results]] = defaultdict(dict)
     for trial, results in done:
-        groups[tuple(trial.labels.items())].append(results)
-    for labels, own in groups.items():
-        parts = [split_by(results, itemgetter("task", "question")) for results in own]
-        for task, question in parts[0]:
-            repeats = [[part[task, question]] for part in parts if (task, question) in part]
-            columns = seeds.mean_columns(repeats, min(results.summary["k"] for results in own))
-            yield (
-                dict(labels) | {"Task": task, "Question": question, "Seeds": len(repeats)} | columns
-            )
+        by_labels[tuple(trial.labels.items())][trial.config.seed] = results
+    question_of = itemgetter("task", "question")
+    for labels, by_seed in by_labels.items():
+        k = min(results.summary["k"] for results in by_seed.values())
+        parts = [split_by(results, question_of) for results in by_seed.values()]
+        for question in parts[0]:
+            repeats = [[part[question]] for part in parts if question in part]
+            scores_by_seed = {
+                seed: scores
+                for seed, results in by_seed.items()
+                for scores in results.summary["by_task"]
+                if question_of(scores) == question
+            }
+            row: Row = dict(labels)
+            row |= {"Task": question[0], "Question": question[1], "Seeds": len(repeats)}
+            yield row | seeds.mean_columns(repeats, k) | seeds.notes_column(scores_by_seed)
 
 
 def _default_plots(study: Study) -> dict[str, Plot]:
