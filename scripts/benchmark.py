@@ -177,16 +177,14 @@ def training(name: str, first_step: int) -> Line:
     from visplan.common.distributed import SINGLE_PROCESS
     from visplan.training.config import load_config
     from visplan.training.dataloader import BatchDataset, RunData
-    from visplan.training.model_setup import make_trainable, random_model, resolve_config
-    from visplan.training.trainer import TrainState, make_accelerator
+    from visplan.training.model_setup import make_trainable, random_model
+    from visplan.training.precision import make_accelerator
+    from visplan.training.train_state import TrainState
 
     config = load_config(name, ["data.test=null", "data.validation=null"])
     model = make_trainable(random_model(config), config)
-    accelerator, train = (
-        make_accelerator(config.train.precision),
-        resolve_config(config, model, None).train,
-    )
-    state = TrainState(model, train, 0, accelerator)
+    train = config.train
+    state = TrainState(model, config.algorithm(), make_accelerator(train.precision))
     batches = BatchDataset(
         RunData(config.data, 0, model.form),
         model.preparer(),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from visplan.evaluation.results import Results, load_results
     from visplan.models.families import register_family
     from visplan.puzzles import register_task
+    from visplan.training.algorithms import register_algorithm
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ __all__ = [
     "evaluate_checkpoints",
     "generate",
     "load_results",
+    "register_algorithm",
     "register_family",
     "register_task",
     "report",
@@ -46,6 +48,7 @@ __all__ = [
 _MODULES = dict.fromkeys(__all__, "api") | {
     "Results": "evaluation.results",
     "load_results": "evaluation.results",
+    "register_algorithm": "training.algorithms",
     "register_family": "models.families",
     "register_task": "puzzles",
     "UserError": "common.errors",

@@ -72,11 +72,11 @@ def train(
     from visplan.training.config import load_config
 
     # A mistake in the config is reported before torch takes seconds to load.
-    checked = load_config(config, overrides or (), grpo, out)
+    checked = load_config(config, overrides or (), "grpo" if grpo else None, out)
     if dry_run:
-        from visplan.training.dry_run import dry_run as estimate
+        from visplan.training.preflight.estimate import Estimate
 
-        estimate(checked)
+        print(Estimate.of(checked).describe())
         return checked.out
     from visplan.training import run
 
@@ -177,8 +177,8 @@ def score(
     """Judges answers that were made elsewhere.
 
     `answers` is a folder of drawings or replies whose names contain their puzzles' ids, or a CSV or
-    JSON Lines file with `id` and either `file` or `text`. Puzzles without an answer leave the score
-    between bounds, so choose the part that was answered with `limit`, `shape`, `size` or `question`.
+    JSON Lines file with `id` and either `file` or `text`. Unanswered puzzles leave the score
+    between bounds, unless `limit`, `shape`, `size` or `question` chooses the part to score.
     """
     from visplan.data import open_data
     from visplan.evaluation import scoring
@@ -188,7 +188,9 @@ def score(
     selection, whole = Selection.parse(chosen, "score"), open_data(data, split)
     matching = selection.filtered(whole, lambda entry: entry.question)
     puzzles, listed = selection.limited(matching, matching is whole), _path(answers)
-    return _presented(lambda: _written(partial(scoring.score, puzzles, listed), out, overwrite), verbose)
+    return _presented(
+        lambda: _written(partial(scoring.score, puzzles, listed), out, overwrite), verbose
+    )
 
 
 def vote(
@@ -205,7 +207,9 @@ def vote(
     from visplan.evaluation import voting
 
     puzzles, members = open_data(data, split), _folders_of(results)
-    return _presented(lambda: _written(partial(voting.vote, members, puzzles), out, overwrite), verbose)
+    return _presented(
+        lambda: _written(partial(voting.vote, members, puzzles), out, overwrite), verbose
+    )
 
 
 def rescore(

@@ -83,8 +83,9 @@ def test_other_tests_are_never_trained_on(visplan):
     tests = "data.other_tests.some={source: doors, split: train, count: 3}"
     config = load_config("debug/smolvlm", ["data.train=doors", tests])
     data = RunData(config.data, 0, "written")
-    assert len(data.fixed_train) == 1
-    assert not set(data.fixed_train.puzzle_keys()) & set(data.test_sets["some"].puzzle_keys())
+    (train,) = data.fixed_sources
+    assert len(train) == 1
+    assert not set(train.puzzle_keys()) & set(data.test_sets["some"].puzzle_keys())
 
 
 @pytest.mark.parametrize(

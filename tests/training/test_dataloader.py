@@ -1,8 +1,8 @@
 import pytest
 
 from visplan.common.errors import UserError
+from visplan.training.data_settings import DataSettings
 from visplan.training.dataloader import RunData
-from visplan.training.parts import DataSettings
 
 MAZES = {"task": "maze", "size": 5, "cell_px": 8}
 

@@ -21,7 +21,7 @@ from visplan import api
 from visplan.models.settings import LoraSettings
 from visplan.models.vlm.chat import answered
 from visplan.puzzles import rewards
-from visplan.training.grpo import advantages, policy_loss
+from visplan.training.algorithms.grpo import advantages, policy_loss
 
 REWARDS = ["reward", *(f"rewards/{name}/mean" for name in ("solved", "partial_credit", "readable"))]
 
@@ -105,7 +105,7 @@ def test_a_cut_off_reply_earns_no_reward_although_its_text_would(visplan, warmed
         visplan("train", "debug/grpo", warmed, f"out={tokens}", *settings.split())
         return lines_in(f"{tokens}/metrics.jsonl")[0]
 
-    monkeypatch.setattr("visplan.training.grpo.readable", readable)
+    monkeypatch.setattr("visplan.training.algorithms.grpo.readable", readable)
     # Two tokens hold a space and the number. The turn would end with a third.
     cut_off = first_step(2)
     assert any(by_text)

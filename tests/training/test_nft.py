@@ -17,10 +17,11 @@ from tests.pairs import save_as_spreadsheet, write_pairs
 from visplan import api
 from visplan.models import devices
 from visplan.models.editors.builtin.editor import BuiltinEditor
-from visplan.training import nft
+from visplan.training.algorithms import nft
+from visplan.training.algorithms.nft import NftSettings
+from visplan.training.algorithms.rl import advantages
 from visplan.training.checkpoints import Checkpoints
-from visplan.training.config import NftSettings, find_config
-from visplan.training.rl import advantages
+from visplan.training.config import find_config
 
 UNTESTED = "data.validation=null", "data.test=null"
 QUICK = ("debug/editor-rl", *UNTESTED, "train.precision=fp32", "train.batch_size=8")

@@ -10,8 +10,8 @@ from PIL import Image
 from tests.helpers import curve, json_in, lines_in, weights
 from tests.pairs import save_as_spreadsheet, write_pairs
 from visplan.common.errors import UserError
+from visplan.training.data_settings import DataSettings
 from visplan.training.dataloader import RunData, shares_of, source_at
-from visplan.training.parts import DataSettings
 
 MAZES = {"task": "maze", "size": 4, "cell_px": 8}
 OWN = ["data.train={source: mine/train.csv}", "data.validation=mine/val.csv", "data.test=null"]

@@ -46,9 +46,9 @@ import gc, json, sys
 gc.disable()
 import torch
 from visplan.cli import main
-from visplan.training import trainer
+from visplan.training.train_state import TrainState
 
-step = trainer.TrainState.step
+step = TrainState.step
 
 def watched(self, *arguments):
     whole = list(self.model.blocks()[0].parameters())
@@ -56,7 +56,7 @@ def watched(self, *arguments):
     shares[command[-1]] = sum(map(torch.numel, held)) / sum(map(torch.numel, whole))
     return step(self, *arguments)
 
-trainer.TrainState.step, shares = watched, {}
+TrainState.step, shares = watched, {}
 for command in json.loads(sys.argv[1]):
     gc.freeze()  # or each run's collection would walk through the libraries
     main(command)

@@ -63,9 +63,14 @@ def test_resuming_is_bit_exact(train, settings):
     torch.testing.assert_close(weights("stopped/earlier/step-00000004"), early)
 
 
-def test_the_horizon_is_stored_apart_from_the_last_step(train):
+def test_more_steps_never_go_on_at_a_decayed_learning_rate_unasked(train, visplan):
     train("run", "train.steps=4", "train.schedule=linear")
-    assert "decay ends at step 4" in train("run", "train.steps=6", "train.schedule=linear").err
+    for config in ("debug/builtin", "run/config.yaml"):
+        longer = config, "out=run", "data.test=null", "train.steps=6", "train.schedule=linear"
+        refusal = visplan("train", *longer, status=2).err
+        assert "model.base=run" in refusal
+        assert "train.schedule_steps=4" in refusal
+    visplan("train", *longer, "train.schedule_steps=4")
     rates = [rate for _, rate in curve("run", "lr")]
     assert rates == pytest.approx([0.01, 0.00755, 0.0051, 0.00265, 0.0002, 0.0002])
 
@@ -175,7 +180,7 @@ def test_the_best_validated_weights_are_shipped_and_patience_runs_out(train, mon
     train("two-steps", "train.steps=2", "data.validation=null")
     scores = iter([0.1, 0.5, 0.4, 0.3, 0.9])
     monkeypatch.setattr(
-        "visplan.training.trainer.SupervisedTrainer._validate", lambda *_: next(scores)
+        "visplan.training.trainer.Trainer._validate", lambda *_: next(scores)
     )
     settings = ["validation.every=1", "validation.patience=2", "train.checkpoint_every=1"]
     assert "Stopping early at step 4" in train("run", *settings).err

@@ -60,7 +60,7 @@ def test_under_its_published_template_two_steps_of_sft_or_grpo_move_the_adapter(
     shutil.copytree(saved_once("vlm", kind=TEMPLATES[name][0]).name, "base")
     if template := published(name):
         Path("base/chat_template.jinja").write_text(template)
-    monkeypatch.setattr("visplan.training.grpo.readable", by_length)
+    monkeypatch.setattr("visplan.training.algorithms.grpo.readable", by_length)
     # The two puzzles of a step differ in their prompts' lengths and in their pictures' sizes.
     parts = (
         "{task: keydoor, question: locate, cell_px: 12, count: 1}",

@@ -15,11 +15,11 @@ def check(config: str = "debug/flux2-klein", /, *overrides: str, grpo: bool = Fa
         overrides: Changes to the config, as for `visplan train`.
         grpo: Check a run that trains by reinforcement learning, as for `visplan train`.
     """
-    from visplan.training.check import check as run_checks
+    from visplan.training.preflight.check import check as run_checks
 
     # A scheduler's SIGTERM then removes the temporary folder, as Ctrl-C does.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        run_checks(config, overrides, grpo)
+        run_checks(config, overrides, "grpo" if grpo else None)
     finally:
         signal.signal(signal.SIGTERM, earlier)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from visplan import __version__
 
-_LIBRARIES = """torch torchvision triton accelerate diffusers transformers peft bitsandbytes datasets
-huggingface-hub numpy scipy pillow opencv-python-headless openai google-genai""".split()
+_LIBRARIES = """torch torchvision triton accelerate diffusers transformers peft bitsandbytes
+datasets huggingface-hub numpy scipy pillow opencv-python-headless openai google-genai""".split()
 
 
 @cache

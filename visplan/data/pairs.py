@@ -28,7 +28,7 @@ MAX_FILE_BYTES = 256 * 2**20
 PUZZLE_KEYS = ".visplan-keys"
 
 _MOST_THREADS, _CHUNK = 8, 64
-_MOST_STRETCH = 1.05  # editors round each side to a multiple of 16 or 32 px, which stretches a little
+_MOST_STRETCH = 1.05  # an editor rounds each side of its output to a multiple of 16 or 32 px
 _HASH_BYTES = 8
 
 Picture = Path | bytes | None  # None where the cell is empty, or the file has no partner
@@ -179,7 +179,9 @@ def _check(pair: Pair, form: Form) -> _Checked:
             proportions.append(width / height)
             sizes.append(f"{width}×{height}")
     if proportions and max(proportions) > _MOST_STRETCH * min(proportions):
-        problems.append(f"has an image of {sizes[0]} px and a target of {sizes[1]}. Crop or pad one.")
+        problems.append(
+            f"has an image of {sizes[0]} px and a target of {sizes[1]}. Crop or pad one."
+        )
     if problems:
         return _Checked(problems)
     key = digest(contents[0], pair.prompt)

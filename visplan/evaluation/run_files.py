@@ -104,11 +104,13 @@ def describe_run(model: Path) -> dict[str, Any] | None:
     settings = {key: value for key, value in config.items() if key not in _NOT_LEARNT}
     settings["data"] = settings["data"] | {"test": None}
     settings["data"].pop("other_tests", None)
-    if config["model"]["base"] is None:  # the seed draws the first weights
-        del inputs["base_weights"]
+    learnt_from = {"stored_puzzles": inputs["stored_puzzles"]}
+    if config["model"]["base"] is not None:  # or else the seed draws the first weights
+        learnt_from["base_weights"] = inputs["base_weights"]
+    learnt_from |= {key: each for key, each in inputs.get("data", {}).items() if "test" not in key}
     return {
         "name": run.name,
-        "settings": digest(json.dumps([settings, inputs], sort_keys=True)),
+        "settings": digest(json.dumps([settings, learnt_from], sort_keys=True)),
         "seed": config["seed"],
         "checkpoint": int(step[1]) if step else None,
     }

@@ -92,7 +92,9 @@ def evaluate(
     return results.checked(replace(finished, test_set=puzzles))
 
 
-def _start(predictor: Predictor, puzzles: PuzzleSet, out: Path, settings: EvalSettings) -> _Progress:
+def _start(
+    predictor: Predictor, puzzles: PuzzleSet, out: Path, settings: EvalSettings
+) -> _Progress:
     """Writes the manifest, after checking that any stored records belong to it."""
     content = Content.of(puzzles)
     model: dict[str, Any] = {"name": predictor.name, "digest": predictor.digest}

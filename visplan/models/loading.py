@@ -219,7 +219,9 @@ class ModelSource:
                 vars(layer)["support_avx512bf16_for_cpu"] = False
         metadata = self.metadata.model_copy(update={"origin": self.origin})
         keys = TrainingKeys.read(folder)
-        return LoadedModel(model, metadata, self.name, self.digest, self.content, keys, self.revision)
+        return LoadedModel(
+            model, metadata, self.name, self.digest, self.content, keys, self.revision
+        )
 
     def _load_weights(self, folder: Path, placement: DevicePlacement) -> Model:
         if not (self.base and self.metadata.base):

@@ -1,6 +1,6 @@
 """What lies beside saved weights: where they came from, and which puzzles trained them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -121,9 +121,11 @@ class TrainingKeys:
             (folder / PICTURES_FILE).write_bytes(np.array(sorted(self.pictures), "<u8").tobytes())
 
     def __or__(self, other: "TrainingKeys | None") -> "TrainingKeys":
-        if other is None:
-            return self
-        return TrainingKeys(self.keys | other.keys, self.pictures | other.pictures)
+        return self.union([other]) if other else self
+
+    def union(self, others: Sequence["TrainingKeys"]) -> "TrainingKeys":
+        keys = self.keys.union(*(other.keys for other in others))
+        return TrainingKeys(keys, self.pictures.union(*(other.pictures for other in others)))
 
     def includes(self, key: str, picture: str) -> bool:
         return int(key, 16) in self.keys or int(picture, 16) in self.pictures

@@ -26,30 +26,35 @@ from visplan.puzzles.settings import Split
 def find_test_set(results: Results, data: Data | None, split: Split | None) -> PuzzleSet:
     """The puzzles that stored results answer, asked as they were then."""
     records, described = results.records, results.manifest["data"]
-    forms = {task_named(record["task"]).form(record["question"]) for record in records}
-    form, problem = forms.pop() if len(forms) == 1 else None, "It holds other puzzles."
+    problem = "It holds other puzzles."
     try:
         for puzzles in _candidates(results, data, split):
             if any(record["id"] not in puzzles.index_of for record in records):
                 continue
-            if puzzles[puzzles.index_of[records[0]["id"]]].key != records[0]["key"]:
-                continue
-            for step_by_step in (False, True):
-                with suppress(UserError):
-                    asked = PromptFormat(form, step_by_step).puzzles(puzzles)
-                    if asked.fingerprint() == described["fingerprint"]:
-                        return asked
-                    if (shuffled := ShuffledPictures(asked)).fingerprint() == described[
-                        "fingerprint"
-                    ]:
-                        return shuffled
-            return puzzles
+            if puzzles[puzzles.index_of[records[0]["id"]]].key == records[0]["key"]:
+                return as_asked(results, puzzles) or puzzles
     except UserError as error:
         problem = str(error)
     raise UserError(
         f"Cannot find the puzzles that {results.folder} answers, '{described['name']}'. {problem} "
         "Give the right data with --data."
     )
+
+
+def as_asked(results: Results, puzzles: PuzzleSet) -> PuzzleSet | None:
+    """Returns the puzzles in the form that gives these results' fingerprint, if any does."""
+    fingerprint = results.manifest["data"]["fingerprint"]
+    forms = {task_named(record["task"]).form(record["question"]) for record in results.records}
+    form = forms.pop() if len(forms) == 1 else None
+    for step_by_step in (False, True):
+        with suppress(UserError):
+            asked = PromptFormat(form, step_by_step).puzzles(puzzles)
+            if asked.fingerprint() == fingerprint:
+                return asked
+            shuffled = ShuffledPictures(asked)
+            if shuffled.fingerprint() == fingerprint:
+                return shuffled
+    return None
 
 
 def _candidates(results: Results, data: Data | None, split: Split | None) -> Iterator[PuzzleSet]:
@@ -101,13 +106,15 @@ def _parts_in(data: dict[str, Any], name: str | None) -> Any:
 
 
 def _open_test_parts(parts: list[dict[str, Any]], folder: Path) -> PuzzleSet:
-    from visplan.training.parts import DataSettings, open_parts
+    from visplan.training.data_parts import joined, open_part
+    from visplan.training.data_settings import DataSettings
 
     if not parts:
         raise UserError("The config has no data.test.")
     for part in parts:
         if isinstance(source := part.get("source"), str):
             part["source"] = _located(source, folder)
-    puzzles = open_parts(DataSettings.parse({"train": parts, "test": parts}).test, "test")
+    settings = DataSettings.parse({"train": parts, "test": parts})
+    puzzles = joined([open_part(part, "test") for part in settings.test])
     assert puzzles is not None
     return puzzles

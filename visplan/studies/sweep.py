@@ -24,10 +24,14 @@ from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import usable_cores
 from visplan.common.seeds import digest
 from visplan.common.stopping import StoppedError, child_environment, stop_requests
-from visplan.evaluation.results import SUMMARY
+from visplan.evaluation.results import SUMMARY, Results
 from visplan.evaluation.run_files import saved_checkpoints, step_of
+from visplan.studies.stored_puzzles import as_asked
 from visplan.studies.study import Study, Trial, load_study
+from visplan.training.changed_inputs import CurrentInputs
 from visplan.training.config import shipped_folder
+from visplan.training.data_parts import joined, open_part
+from visplan.training.data_settings import StoredPart
 
 FORMAT = 1
 
@@ -49,7 +53,23 @@ class Sweep:
 
     def __init__(self, study: Study) -> None:
         self._study, self._trials, self._out = study, study.trials(), study.out
-        self._folder = OutputFolder(study.out)
+        self._folder, self._inputs = OutputFolder(study.out), CurrentInputs()
+
+    def _status(self, trial: Trial) -> Status:
+        """A trial counts as finished only while its data and its base are what it ran on."""
+        status = status_of(trial)
+        if status.state == "finished" and (changes := self._changed_inputs(trial)):
+            return Status("unfinished", f"its data or its base has changed ({changes[0]})")
+        return status
+
+    def _changed_inputs(self, trial: Trial) -> list[str]:
+        changes = self._inputs.changes(trial.config)
+        if "data" in trial.run.inputs():
+            return changes
+        return changes + _changed_test_ids(trial)
+
+    def _is_finished(self, trial: Trial) -> bool:
+        return self._status(trial).state == "finished"
 
     def run(self, jobs: int, processes: int) -> bool:
         with files.claimed(self._out):
@@ -60,11 +80,12 @@ class Sweep:
     def run_trial(self, number: int, processes: int) -> bool:
         if not (0 <= number < len(self._trials) and (self._out / _PLAN).exists()):
             raise UserError(f"{self._out} has no trial {number}. Submit the study with --slurm.")
-        if not _is_finished(trial := self._trials[number]):
+        trial = self._trials[number]
+        if not self._is_finished(trial):
             self._folder.recognise(_MARKER, _MARKER_KEYS, self._own_files())
             self._write_config(trial)
             _run_trials([trial], 1, processes)
-        return _is_finished(trial)
+        return self._is_finished(trial)
 
     def submit(self, site: Path | None) -> None:
         """Submits the unfinished trials as arrays, and the report as a job that waits for them."""
@@ -101,7 +122,7 @@ class Sweep:
         queued, counts = _queued(self._slurm_arrays()), Counter[str]()
         width = max(len(trial.name) for trial in self._trials)
         for number, trial in enumerate(self._trials):
-            state, detail = status_of(trial)
+            state, detail = self._status(trial)
             shown = state if state in ("finished", "running") else queued.get(number, state)
             counts[shown] += 1
             print(f"{number:>3}  {trial.name:<{width}}  {shown:<10}  {detail}".rstrip())
@@ -111,7 +132,7 @@ class Sweep:
         from visplan.studies.results import write_results
 
         self.show_status()
-        if finished := list(filter(_is_finished, self._trials)):
+        if finished := list(filter(self._is_finished, self._trials)):
             self._take()
             write_results(self._study, finished)
             notice(f"Results: {self._out / 'results.csv'}, with tables/ and plots/ beside it")
@@ -130,7 +151,7 @@ class Sweep:
             raise UserError(f"Slurm still has job {jobs} for {self._out}. Wait, or `scancel` it.")
         files.write_json(self._out / _MARKER, {"format": FORMAT})
         self._folder.write(_PLAN, _yaml(self._study.model_dump(mode="json")))
-        waiting = {n: trial for n, trial in enumerate(self._trials) if not _is_finished(trial)}
+        waiting = {n: trial for n, trial in enumerate(self._trials) if not self._is_finished(trial)}
         # All here, so that trials on several nodes need not add to the folder's list of files.
         for trial in waiting.values():
             self._write_config(trial)
@@ -210,8 +231,18 @@ def status_of(trial: Trial) -> Status:
     return Status("unfinished", reached) if trial.run.path.exists() else Status("waiting")
 
 
-def _is_finished(trial: Trial) -> bool:
-    return status_of(trial).state == "finished"
+def _changed_test_ids(trial: Trial) -> list[str]:
+    """For a run that recorded no content, its records say which puzzles it was tested on."""
+    parts = trial.config.data.test
+    if not any(isinstance(part, StoredPart) for part in parts):
+        return []
+    try:
+        test = joined([open_part(part, "test") for part in parts])
+    except UserError:
+        return []
+    assert test is not None
+    results = Results.read(trial.run.eval)
+    return [] if as_asked(results, test) else ["data.test holds other puzzles"]
 
 
 def _digest(trial: Trial) -> str:

@@ -4,12 +4,9 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
-import peft
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from visplan.common.console import warn
@@ -17,19 +14,19 @@ from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format, explaining_memory
 from visplan.common.files import config_value
 from visplan.common.seeds import digest
+from visplan.evaluation.run_files import CHECKPOINT_FILES, step_of
 from visplan.models.devices import DevicePlacement
 from visplan.models.loading import LoadedModel, ModelSource, base_source, save_model, weights_digest
-from visplan.models.lora_files import PEFT_WEIGHTS
 from visplan.models.metadata import ModelMetadata, TrainingKeys, as_trained
 from visplan.models.model import Model
 from visplan.models.settings import Runtime
-from visplan.training import checkpoints
-from visplan.training.checkpoints import Weights
+from visplan.training import checkpoints, trl_checkpoints
+from visplan.training.checkpoints import Weights, read_state, training_keys_in
 from visplan.training.dataloader import RunData
+from visplan.training.model_setup import trained_metadata
 from visplan.training.run_folder import RunFolder
 
-_WEIGHTS, _STATE, _PROGRESS = "weights.safetensors", "state.pt", "progress.json"
-_DAMAGE = (OSError, EOFError, RuntimeError, SafetensorError, UnpicklingError, KeyError, UserError)
+_WEIGHTS, _, _PROGRESS = CHECKPOINT_FILES
 
 
 class CheckpointSource:
@@ -37,17 +34,19 @@ class CheckpointSource:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder = folder.expanduser().resolve()
-        self.run, self.step = RunFolder(folder.parents[1]), int(folder.name.rpartition("-")[2])
-        if not (config := self.run.started_with()):
+        self.run, self.step = RunFolder(folder.parents[1]), step_of(folder)
+        stored_run = self.run.stored_run()
+        if stored_run is None:
             raise UserError(f"{folder} is not in its run's folder. Put it back there.")
-        self.config, self._is_trl = config, folder.name.startswith("checkpoint-")
+        self.config, self._stored = stored_run.config, stored_run
+        self._is_trl = trl_checkpoints.is_trl_checkpoint(folder)
         if (folder / _PROGRESS).exists():
             stored = config_value(folder / _PROGRESS, "format")
             check_format(stored, checkpoints.FORMAT, str(folder))
 
     @cached_property
     def base(self) -> ModelSource:
-        return self._named_base().with_weights(self.run.base_digest())
+        return self._named_base().with_weights(self._stored.inputs.get("base_weights"))
 
     def _named_base(self) -> ModelSource:
         name = self.config.model.base
@@ -67,30 +66,22 @@ class CheckpointSource:
         """With the weights that the run would have saved, had it ended here: the EMA's, if any."""
         config, placement = self.config, placement or DevicePlacement()
         base = self.base.load(placement)
-        if base.digest != self.run.base_digest():
+        if base.digest != self._stored.inputs.get("base_weights"):
             raise UserError(f"{self.folder} was trained on other weights than {base.name} holds.")
-        has_merged_base = self.run.has_merged_base()
+        has_merged_base = self._stored.has_merged_base
         if has_merged_base:
             base.model.merge_adapter()
+        model = base.model
         try:
-            model = self._with_weights(base.model, placement)
-            keys, data = self._training_data(model)
-        except _DAMAGE as error:
+            self._load_weights(model)
+            keys = self._training_keys(model)
+        except (*checkpoints.DAMAGE, KeyError) as error:
             raise UserError(f"Cannot load the checkpoint {self.folder}: {error}") from error
         sampler = config.sampler | as_trained(config.sampler, model.sampler_settings.model_fields)
         model.requires_grad_(False).eval().configure_sampler(sampler)
-        earlier = base.metadata
-        splits = {*(earlier.trained_splits if earlier.trained_on else ()), *data.trained_splits}
-        metadata = ModelMetadata(
-            base=base.as_base_of(self.folder, has_merged_base) if config.lora else None,
-            origin=earlier.origin,
-            sampler=sampler,
-            quantize=config.model.quantize,
-            trained_on=tuple(dict.fromkeys([*earlier.trained_on, *data.trained_on])),
-            trained_splits=tuple(sorted(splits)),
-            weights_step=self.step,
-            last_step=self.step,
-        )
+        data = self._training_data(model)
+        metadata = trained_metadata(base, config, data, self.folder, has_merged_base)
+        metadata = metadata.model_copy(update={"weights_step": self.step, "last_step": self.step})
         weights = digest(base.digest, weights_digest(self.folder, ["*.safetensors"]))
         content = digest(base.content, *map(file_digest, sorted(self.folder.glob("*.safetensors"))))
         keys |= base.training_keys
@@ -121,58 +112,48 @@ class CheckpointSource:
             loaded.model.to(placement.device).configure_sampler(sampler)
         return loaded
 
-    def _with_weights(self, model: Model, placement: DevicePlacement) -> Model:
-        if self._is_trl and not self.config.lora:
-            return type(model).load(self.folder, placement)
+    def _load_weights(self, model: Model) -> None:
         model.objective = model.objective_settings.parse(self.config.objective, "objective")
         if self.config.lora:
             model.add_adapter(self.config.lora)
         else:
             model.unfreeze()
         if self._is_trl:
-            assert model.adapted is not None
-            peft.set_peft_model_state_dict(model.adapted, load_file(self.folder / PEFT_WEIGHTS))
-            return model
+            trl_checkpoints.load_weights(model, self.folder)
+            return
         parameters = model.trainable()
         weights = self._weights(list(parameters))
         with torch.no_grad():
             for name, parameter in parameters.items():
                 parameter.copy_(weights[name])
-        return model
 
     def _weights(self, names: list[str]) -> Weights:
         weights = load_file(self.folder / _WEIGHTS)
         if odd := sorted(weights.keys() ^ set(names)):
             raise UserError(f"it does not fit its run's model, starting at {odd[0]}.")
         if self.config.train.ema and self.folder.name.startswith("step-"):
-            return dict(zip(names, _state(self.folder)["ema"]["shadow_params"], strict=True))
+            return dict(zip(names, read_state(self.folder)["ema"]["shadow_params"], strict=True))
         return weights
 
-    def _training_data(self, model: Model) -> tuple[TrainingKeys, Any]:
-        """The puzzles seen so far, and what has the run's `trained_on` and `trained_splits`."""
-        config, final = self.config, self.run.final
-        if (grpo := config.grpo) and self._is_trl:
-            data = RunData(config.data, config.seed, model.form)
-            count = self.step * config.train.batch_size // grpo.generations
-            return TrainingKeys.of(data.training_example(n).key for n in range(count)), data
+    def _training_keys(self, model: Model) -> TrainingKeys:
+        config = self.config
+        if self._is_trl:
+            data = RunData(config.data, config.seed, model.form, self.run.holds_out_pictures())
+            return trl_checkpoints.training_keys(self.folder, config, data)
         # The best weights come without keys. Those of the next checkpoint include theirs.
-        later = (
-            f
-            for f in sorted(self.run.checkpoints.glob("step-*"))
-            if f.name >= f"step-{self.step:08}"
-        )
-        folder = next(later, None)
-        seen = _state(folder).get("seen", torch.empty(0)).tolist() if folder else ()
-        keys = TrainingKeys(frozenset(seen))
-        if final.is_dir():
-            return keys, ModelMetadata.read(final)
+        for folder in sorted(self.run.checkpoints.glob("step-*")):
+            if folder.name >= f"step-{self.step:08}":
+                return training_keys_in(read_state(folder))
+        return TrainingKeys.read(self.run.final) or TrainingKeys()
+
+    def _training_data(self, model: Model) -> RunData | ModelMetadata:
+        """Returns what knows the kinds of puzzles and the splits that the run trains on."""
+        if self.run.final.is_dir():
+            return ModelMetadata.read(self.run.final)
+        held_out: dict[str, Any] = {"validation": (), "test": (), "other_tests": {}}
+        settings = self.config.data.model_copy(update=held_out)
         try:
-            held_out: dict[str, Any] = {"validation": (), "test": (), "other_tests": {}}
-            return keys, RunData(config.data.model_copy(update=held_out), config.seed, model.form)
+            return RunData(settings, self.config.seed, model.form)
         except UserError as error:
             warn(f"The results will not mark the shapes and sizes that were trained on. {error}")
-            return keys, ModelMetadata()
-
-
-def _state(folder: Path) -> Any:
-    return torch.load(folder / _STATE, map_location="cpu", weights_only=True, mmap=True)
+            return ModelMetadata()

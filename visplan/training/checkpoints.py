@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -18,13 +19,14 @@ from visplan.common.errors import UserError, check_format
 from visplan.common.files import read_json, write_json
 from visplan.common.outputs import OutputFolder
 from visplan.evaluation.run_files import CHECKPOINT_FILES, saved_checkpoints, step_of
+from visplan.models.metadata import TrainingKeys
 
 FORMAT = 1
 
 Weights = dict[str, torch.Tensor]
 
 _WEIGHTS, _STATE, _PROGRESS = CHECKPOINT_FILES
-_DAMAGE = (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError, UserError)
+DAMAGE = (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError, UserError)
 
 
 @dataclass
@@ -40,7 +42,22 @@ class Progress:
 class Checkpoint:
     progress: Progress
     weights: Weights  # the trainable ones alone
-    state: dict[str, Any]  # optimizer, loss scaler, EMA, recurrent state and training keys
+    state: dict[str, Any]  # of the optimizer, the loss scaler, the EMA, the algorithm and the model
+    training_keys: TrainingKeys
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    state: dict[str, Any] = torch.load(folder / _STATE, "cpu", weights_only=True, mmap=True)
+    return state
+
+
+def training_keys_in(state: dict[str, Any]) -> TrainingKeys:
+    keys, pictures = (state.get(name, torch.empty(0)) for name in ("seen", "seen_pictures"))
+    return TrainingKeys(frozenset(keys.tolist()), frozenset(pictures.tolist()))
+
+
+def _as_tensor(numbers: frozenset[int]) -> torch.Tensor:
+    return torch.from_numpy(np.array(sorted(numbers), "<u8"))
 
 
 class Checkpoints:
@@ -65,7 +82,9 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         with self._written(self._folder / f"step-{checkpoint.progress.step:08}") as folder:
             save_file(checkpoint.weights, folder / _WEIGHTS)
-            torch.save(checkpoint.state, folder / _STATE)
+            keys = checkpoint.training_keys
+            seen = {"seen": _as_tensor(keys.keys), "seen_pictures": _as_tensor(keys.pictures)}
+            torch.save(checkpoint.state | seen, folder / _STATE)
             write_json(folder / _PROGRESS, {"format": FORMAT, **asdict(checkpoint.progress)})
         self._outputs.remove(*map(self._name, self._ours("step")[:-keep]))
         with suppress(UserError):  # beside a damaged checkpoint, no best weights are deleted
@@ -83,7 +102,8 @@ class Checkpoints:
     def latest(self) -> Checkpoint | None:
         """The newest one that reads. Damaged ones are renamed, so that they cannot outlive it."""
         for folder in reversed(self._saved("step")):
-            if (checkpoint := self._load(folder)) is not None:
+            checkpoint = self._load(folder)
+            if checkpoint is not None:
                 return checkpoint
             problem = f"{folder} is damaged, so the run goes back to before it."
             if folder in self._ours("step"):
@@ -104,9 +124,11 @@ class Checkpoints:
         try:
             if progress.best_step:
                 self.load_best(progress.best_step)
-            state = torch.load(folder / _STATE, map_location="cpu", weights_only=True, mmap=True)
-            return Checkpoint(progress, load_file(folder / _WEIGHTS), state)
-        except _DAMAGE:
+            state = read_state(folder)
+            return Checkpoint(
+                progress, load_file(folder / _WEIGHTS), state, training_keys_in(state)
+            )
+        except DAMAGE:
             return None
 
     @contextmanager

@@ -1,30 +1,42 @@
-"""A training config: its keys, and how it is found, read and overridden. It imports no torch."""
+"""A training config: its keys, and how it is found, read and overridden."""
 
 import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    model_validator,
+)
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_core import to_jsonable_python
 
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import read_text
+from visplan.common.plugins import MISSING_PLUGIN
 from visplan.common.settings import Settings, assignment
 from visplan.common.yaml_text import parse_yaml
 from visplan.evaluation.runner import EvalSettings
 from visplan.models.settings import Attention, LoraSettings, Precision, Quantization, Runtime
-from visplan.training.parts import DataSettings, Parts, endless
+from visplan.training.algorithms import DEFAULT, algorithm_named, algorithm_names, is_algorithm
+from visplan.training.data_settings import DataSettings, Parts, endless
+
+if TYPE_CHECKING:
+    from visplan.training.algorithm import Algorithm
 
 _MAX_BYTES = 2**20
 # Python values become those that a file could hold: paths and NumPy's numbers become text.
 _plain = partial(to_jsonable_python, fallback=str)
-_CANNOT_SHARD = "a sharded model takes no GRPO, QLoRA or fp16. Use DDP for those."
 # On a GPU the trainer chooses these, unless the config does. On a CPU, `auto` is their default.
 _AUTOMATIC = ("accumulation", "gradient_checkpointing", "compile")
 
@@ -91,10 +103,14 @@ class TrainSettings(Settings):
     ema: Share | None = None  # the decay of an exponential moving average of the weights
 
     schedule: Literal["constant", "linear", "cosine"] = "constant"  # of the learning rate
-    schedule_steps: PositiveInt | None = None  # by default, `steps` when the run first starts
+    schedule_steps: PositiveInt | None = None  # where the decay ends; by default at `steps`
     warmup_steps: NonNegativeInt = 0
     hold: Share = 0.0  # the share of the schedule before the decay starts
     final_lr_share: Share = 0.02  # the last learning rate, as a share of the peak
+
+    @property
+    def schedule_length(self) -> int:
+        return self.schedule_steps or self.steps
 
     def is_auto(self, key: str) -> bool:
         return key in _AUTOMATIC and key not in self.model_fields_set
@@ -114,40 +130,6 @@ class ValidationSettings(Settings):
     samples: NonNegativeInt = 4  # answers to your own pairs, or RL's groups, saved each time
 
 
-class GrpoSettings(Settings):
-    generations: int = Field(8, ge=2)  # replies to each puzzle; train.batch_size counts replies
-    temperature: PositiveFloat = 1.0
-    beta: NonNegativeFloat = 0.0  # the weight of the KL penalty against the starting model
-    # The weights of the rewards.
-    solved: NonNegativeFloat = 1.0
-    partial_credit: NonNegativeFloat = 0.3
-    readable: NonNegativeFloat = 0.1
-
-
-class NftSettings(Settings):
-    """DiffusionNFT. Beta, the old copy, the penalty and the clip have its authors' defaults."""
-
-    generations: int = Field(8, ge=2)  # drawings of each puzzle; train.batch_size counts drawings
-    sampler: Section  # what differs from `sampler` while those are drawn
-    noised_copies: int = Field(2, ge=1, le=1000)  # of each drawing, at different timesteps
-    timesteps: Literal["sampler", "objective"] = "sampler"
-    beta: PositiveFloat = 1.0  # the smaller, the further the model may move from its old copy
-    old_decay: Share = 0.5  # of the old copy's moving average; with 0, it is the model itself
-    old_warmup_steps: NonNegativeInt = 500  # over which that decay rises from 0
-    kl_weight: NonNegativeFloat = 1e-4  # of the penalty against the starting model
-    scale_rewards: Literal["group", "batch"] = "group"  # whose standard deviation divides them
-    advantage_clip: PositiveFloat = 5.0
-    # The weights of the rewards. There is none for a readable answer, as a flood would earn it.
-    solved: NonNegativeFloat = 1.0
-    partial_credit: NonNegativeFloat = 0.3
-
-    @model_validator(mode="after")
-    def _has_a_reward(self) -> Self:
-        if not (self.solved or self.partial_credit):
-            raise ValueError("`solved` and `partial_credit` are both 0, so nothing is rewarded.")
-        return self
-
-
 class RunEvalSettings(EvalSettings):
     # Whether `model.base` is tested too. At its default it stays out of a stored config.
     base: bool = Field(True, exclude_if=bool)
@@ -163,6 +145,11 @@ class TrackingSettings(Settings):
 
 
 class RunConfig(Settings):
+    """Beside these keys, it may have one section that is named after a training algorithm."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, SerializeAsAny[Settings] | None] = Field(init=False)
+
     out: Annotated[Path, AfterValidator(Path.expanduser)]
     seed: int = 0
     model: ModelSettings
@@ -171,93 +158,126 @@ class RunConfig(Settings):
     sampler: Section
     data: DataSettings
     train: TrainSettings
-    grpo: GrpoSettings | None = None
-    nft: NftSettings | None = None
     validation: ValidationSettings = ValidationSettings()
     eval: RunEvalSettings = RunEvalSettings()
     tracking: TrackingSettings | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        """Any key that is not a field must name an algorithm, whose settings are parsed here."""
+        if not isinstance(values, Mapping):
+            return values
+        parsed = dict(values)
+        for key in (str(key) for key in values if key not in cls.model_fields):
+            if not is_algorithm(key):
+                hint = suggestion(key, [*cls.model_fields, *algorithm_names()])
+                raise ValueError(f"unknown key '{key}'. {hint} {MISSING_PLUGIN}")
+            if values[key] is not None:
+                # As an entry of a dict, so that an error's place starts with the section's name.
+                settings_class = algorithm_named(key).settings_class
+                section = TypeAdapter(dict[str, settings_class])  # type: ignore[valid-type]
+                parsed |= section.validate_python({key: values[key]})
+        return parsed
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        train, patience = self.train, self.validation.patience
-        if patience and not self.data.validation:
+        train, chosen = self.train, self._algorithm_sections()
+        if len(chosen) > 1:
+            raise ValueError(f"`{'` and `'.join(chosen)}` are training algorithms. Use only one.")
+        if self.validation.patience and not self.data.validation:
             raise ValueError("validation.patience needs puzzles in data.validation.")
-        if self.grpo and train.batch_size % self.grpo.generations:
-            raise ValueError("train.batch_size counts replies: use a multiple of grpo.generations.")
-        if self.nft and train.batch_size % self.nft.generations:
-            raise ValueError("train.batch_size counts drawings: use a multiple of nft.generations.")
-        if self.grpo and self.nft:
-            raise ValueError("use `grpo` for a model that writes or `nft` for an editor, not both.")
-        if self.is_rl and (train.repeats > 1 or train.epochs):
-            method = "GRPO" if self.grpo else "DiffusionNFT"
-            raise ValueError(f"{method} has no train.repeats or train.epochs.")
         if train.epochs and self.data.weights:
             raise ValueError("sources that are mixed by weights have no epochs. Use train.steps.")
         if train.epochs and endless(self.data.train):
             raise ValueError("train.epochs needs a fixed training set: give data.train a `count`.")
-        if train.sharded and not self._can_shard:
-            raise ValueError(_CANNOT_SHARD)
         if train.attention == "sage" and train.steps:
             raise ValueError("sage attention has no backward pass. It is for `visplan eval`.")
         if self.model.quantize and not self.lora:
             raise ValueError("quantised weights cannot be tuned. Add `lora`, which makes it QLoRA.")
+        if train.sharded and self._unshardable():
+            raise ValueError(f"a sharded model takes no {self._unshardable()}. Use DDP.")
+        if chosen:
+            self.algorithm().check_config(processes=1)
         return self
 
     def as_dict(self) -> dict[str, Any]:
-        """Every key, as a file would hold it. Unlike `model_dump`, it keeps `auto` open."""
+        """Returns every key, as a file would hold it. Unlike `model_dump`, it keeps `auto` open."""
         values = self.model_dump(mode="json")
         values["train"] |= dict.fromkeys(filter(self.train.is_auto, _AUTOMATIC), "auto")
         return values
 
+    def _algorithm_sections(self) -> dict[str, Settings]:
+        sections = self.__pydantic_extra__.items()
+        return {name: settings for name, settings in sections if settings is not None}
+
     @property
-    def is_rl(self) -> bool:
-        return bool(self.grpo or self.nft)
+    def algorithm_name(self) -> str:
+        return next(iter(self._algorithm_sections()), DEFAULT)
+
+    @property
+    def algorithm_settings(self) -> Any:
+        return self._algorithm_sections().get(self.algorithm_name, Settings())
+
+    def algorithm(self) -> "Algorithm":
+        """Returns a new instance of the chosen algorithm. This imports torch."""
+        algorithm: Algorithm = algorithm_named(self.algorithm_name)(self)
+        return algorithm
 
     @property
     def runtime(self) -> Runtime:
         """Where the config leaves the precision open, a launcher's own choice holds."""
         precision: object = self.train.precision
         launched = os.environ.get("ACCELERATE_MIXED_PRECISION")
-        precision = launched if precision == "auto" and launched in ("bf16", "fp16") else precision
+        if precision == "auto" and launched in ("bf16", "fp16"):
+            precision = launched
         quantize, attention = self.model.quantize, self.train.attention
         return Runtime.parse({"precision": precision, "quantize": quantize, "attention": attention})
 
-    @property
-    def _can_shard(self) -> bool:
-        return not (self.grpo or self.model.quantize or self.runtime.precision == "fp16")
+    def _unshardable(self) -> str | None:
+        """Returns the name of what keeps this run from being sharded, if anything does."""
+        if self.model.quantize:
+            return "QLoRA"
+        if self.runtime.precision == "fp16":
+            return "fp16"
+        if self._algorithm_sections() and not self.algorithm().can_shard:
+            return f"`{self.algorithm_name}`"
+        return None
 
     def is_sharded(self, distributed: DistributedContext) -> bool:
         return distributed.world_size > 1 and (self.train.sharded or distributed.asked_to_shard)
 
     def check_launch(self, distributed: DistributedContext) -> None:
-        train, processes = self.train, distributed.world_size
-        if train.batch_size < processes:
+        batch_size, processes = self.train.batch_size, distributed.world_size
+        if batch_size < processes:
             raise UserError(
-                f"train.batch_size ({train.batch_size}) is the global batch size, so it must be at "
+                f"train.batch_size ({batch_size}) is the global batch size, so it must be at "
                 f"least the number of processes ({processes})."
             )
-        if self.grpo and train.batch_size % (processes * train.accumulation):
+        if self.is_sharded(distributed) and self._unshardable():
             raise UserError(
-                f"With GRPO, train.batch_size ({train.batch_size}) must be a multiple of processes "
-                f"× train.accumulation ({processes} × {train.accumulation})."
+                f"The launcher asks for FSDP, but a sharded model takes no {self._unshardable()}. "
+                "Use DDP."
             )
-        if self.is_sharded(distributed) and not self._can_shard:
-            raise UserError(f"The launcher asks for FSDP, but {_CANNOT_SHARD}")
+        self.algorithm().check_config(processes)
 
 
 def load_config(
     name: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Overrides = (),
-    grpo: bool = False,
+    algorithm: str | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> RunConfig:
-    """`name` is a shipped config's name, a YAML file or a dict. `grpo` adds that section."""
+    """`name` is a shipped config's name, a YAML file or a dict. `algorithm` adds its section."""
     if isinstance(name, Mapping):
         values, name = _with_overrides(_plain(dict(name)), overrides), "The config"
     else:
         values = read_config(find_config(name := str(name)), overrides)
-    values |= {"grpo": values.get("grpo") or {}} if grpo else {}
-    return RunConfig.parse(values if out is None else values | {"out": out}, name)
+    if algorithm:
+        values[algorithm] = values.get(algorithm) or {}
+    if out is not None:
+        values["out"] = out
+    return RunConfig.parse(values, name)
 
 
 class _Loader(yaml.SafeLoader):

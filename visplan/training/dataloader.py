@@ -3,18 +3,19 @@
 import math
 from array import array
 from bisect import bisect
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.utils.data import DataLoader
 
 from visplan.common.answers import Form
 from visplan.common.console import progress_bar, warn
+from visplan.common.content import picture_digest
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
 from visplan.common.parallel import batched
@@ -28,18 +29,19 @@ from visplan.evaluation.predictors import request_for
 from visplan.evaluation.run_files import MAIN_TEST
 from visplan.models.cache import EncodingCache
 from visplan.models.interface import Reply, Request
-from visplan.models.metadata import TrainingGroup
+from visplan.models.metadata import TrainingGroup, TrainingKeys
 from visplan.models.model import Model, Preparer, Sample
 from visplan.puzzles.example import Example
-from visplan.training.parts import (
-    DataSettings,
-    endless,
+from visplan.puzzles.settings import Split
+from visplan.training.data_parts import (
+    HeldOut,
+    content_of_part,
     holds_pairs,
     joined,
     open_part,
-    open_parts,
-    without,
+    placed_parts,
 )
+from visplan.training.data_settings import DataSettings, endless
 
 _MOST_REDRAWS = 1000
 _ENCODED_AT_ONCE = 8
@@ -48,47 +50,70 @@ _ENCODED_AT_ONCE = 8
 class RunData:
     """No test puzzle is validated on, and no test or validation puzzle is trained on."""
 
-    def __init__(self, settings: DataSettings, seed: int, form: Form) -> None:
+    def __init__(
+        self, settings: DataSettings, seed: int, form: Form, holds_out_pictures: bool = True
+    ) -> None:
         self.seed, self.prompt_format = seed, PromptFormat(form, settings.step_by_step)
-        self.test_sets: dict[str, PuzzleSet] = {}  # by name, with `data.test` first
-        self._held_out: frozenset[str] = frozenset()
-        for name, parts in {MAIN_TEST: settings.test, **settings.other_tests}.items():
-            if test := open_parts(parts, "test"):
-                self._held_out |= set(test.puzzle_keys())
-                self.test_sets[name] = self.prompt_format.puzzles(test)
-        opened = [open_part(part, "validation", form) for part in settings.validation]
-        validation = self._hold_out([each for each in opened if not holds_pairs(each)])
-        self.validation_pairs = self._hold_out(list(filter(holds_pairs, opened)))
-        self.test = self.test_sets.get(MAIN_TEST)
-        self.validation = validation and self.prompt_format.puzzles(validation)
+        self._settings, self._held_out = settings, HeldOut(holds_out_pictures)
+        self._opened: dict[tuple[str, Split], PuzzleSet] = {}
 
-        self._stage_ends = list(accumulate(stage.samples for stage in settings.curriculum))
-        self._stages = [EndlessStream(endless(s.train), "train", seed) for s in settings.curriculum]
+        self.test_sets: dict[str, PuzzleSet] = {}  # by name, with `data.test` first
+        for name, parts in {MAIN_TEST: settings.test, **settings.other_tests}.items():
+            test = joined(self._open(parts, "test"))
+            if test:
+                self.test_sets[name] = self.prompt_format.puzzles(test)
+                self._held_out.add(self.test_sets[name])
+        self.test = self.test_sets.get(MAIN_TEST)
+
+        opened = self._open(settings.validation, "validation")
+        self.validation = self._hold_out([each for each in opened if not holds_pairs(each)])
+        self.validation_pairs = self._hold_out([each for each in opened if holds_pairs(each)])
+        if self.validation:
+            self.validation = self.prompt_format.puzzles(self.validation)
+
+        stages = settings.curriculum
+        self._stage_ends = list(accumulate(stage.samples for stage in stages))
+        self._stages = [EndlessStream(endless(stage.train), "train", seed) for stage in stages]
         # Parts without weights are one source, in which every puzzle or group is equally likely.
         groups = [(part,) for part in settings.train] if settings.weights else [settings.train]
-        self._sources = [self._open_source(parts, form) for parts in groups]
+        self._sources = [self._open_source(parts) for parts in groups]
         self._shares = shares_of(settings.weights or (1,))
         self._orders: dict[int, tuple[int, array[int]]] = {}  # each fixed source's latest epoch
         self.fixed_sources = [each for each in self._sources if isinstance(each, PuzzleSet)]
-        self._streams = [*self._stages, *(s for s in self._sources if isinstance(s, EndlessStream))]
-        is_fixed = self.fixed_sources and not settings.weights
-        self.fixed_train = self.fixed_sources[0] if is_fixed else None  # which has epochs
-        self.trained_on = self._groups()
-        splits = (each.splits or {"train"} for each in self.fixed_sources)
-        self.trained_splits = frozenset(["train"] if self._streams else []).union(*splits)
+        self._streams = [each for each in self._sources if isinstance(each, EndlessStream)]
+        self._streams[:0] = self._stages
+
+    def _open(self, parts: Sequence[Settings], split: Split) -> list[PuzzleSet]:
+        opened = [open_part(part, split, self.prompt_format.form) for part in parts]
+        for part, puzzles in zip(parts, opened, strict=True):
+            self._opened[part.model_dump_json(), split] = puzzles
+        return opened
 
     def _hold_out(self, sets: list[PuzzleSet]) -> PuzzleSet | None:
-        if validation := joined(sets):
-            validation = without(validation, self._held_out, "validation")
-            self._held_out |= set(validation.puzzle_keys())
+        validation = joined(sets)
+        if validation:
+            validation = self._held_out.without(validation, "validation")
+            self._held_out.add(validation)
         return validation
 
-    def _open_source(self, parts: tuple[Settings, ...], form: Form) -> PuzzleSet | EndlessStream:
+    def _open_source(self, parts: tuple[Settings, ...]) -> PuzzleSet | EndlessStream:
         if endless(parts):
             return EndlessStream(endless(parts), "train", self.seed)
-        fixed = joined([open_part(part, "train", form) for part in parts])
+        fixed = joined(self._open(parts, "train"))
         assert fixed is not None
-        return without(fixed, self._held_out, "train")
+        return self._held_out.without(fixed, "train")
+
+    @property
+    def epoch_size(self) -> int | None:
+        """The size of a fixed training set. Endless and weighted sources have no epochs."""
+        if self._settings.weights or not self.fixed_sources:
+            return None
+        return len(self.fixed_sources[0])
+
+    @property
+    def trained_splits(self) -> set[str]:
+        splits = {"train"} if self._streams else set()
+        return splits.union(*(each.splits or {"train"} for each in self.fixed_sources))
 
     @property
     def validates(self) -> bool:
@@ -99,24 +124,29 @@ class RunData:
         return any(map(holds_pairs, self.fixed_sources))
 
     def training_example(self, index: int) -> Example:
-        if (stage := bisect(self._stage_ends, index)) < len(self._stages):
+        stage = bisect(self._stage_ends, index)
+        if stage < len(self._stages):
             return self._not_held_out(self._stages[stage], index)
         number, turn = source_at(self._shares, index - max(self._stage_ends, default=0))
-        if isinstance(source := self._sources[number], EndlessStream):
+        source = self._sources[number]
+        if isinstance(source, EndlessStream):
             return self._not_held_out(source, index)
         epoch, position = divmod(turn, len(source))
         if number not in self._orders or self._orders[number][0] != epoch:
-            draws = Draws("order", self.seed, epoch, *[number] * (number > 0))
-            self._orders[number] = epoch, array("L", draws.permutation(len(source)))
+            seeds = (self.seed, epoch, number) if number else (self.seed, epoch)
+            order = Draws("order", *seeds).permutation(len(source))
+            self._orders[number] = epoch, array("L", order)
         return source[self._orders[number][1][position]]
 
     def _not_held_out(self, stream: EndlessStream, index: int) -> Example:
         for redraw in range(_MOST_REDRAWS):
-            if (example := stream[index + (redraw << 64)]).key not in self._held_out:
+            example = stream[index + (redraw << 64)]
+            if not self._held_out.includes(example):
                 return example
         raise UserError("Every puzzle of data.train is also held out. Use different puzzles.")
 
-    def _groups(self) -> list[TrainingGroup]:
+    @property
+    def trained_on(self) -> list[TrainingGroup]:
         entries = (entry for each in self.fixed_sources for entry in each.groups())
         kinds: list[tuple[str, Any]] = [(entry.task, entry) for entry in entries]
         kinds += [(part.task, kind) for stream in self._streams for part, kind in stream.choices]
@@ -127,8 +157,21 @@ class RunData:
             for task, question, shape, size in groups
         ]
 
+    def content(self) -> dict[str, dict[str, str]]:
+        """Returns `content_of_part` for each part that has any, by its place in the config."""
+        found = {}
+        for label, part, split in placed_parts(self._settings):
+            content = content_of_part(part, self._opened.get((part.model_dump_json(), split)))
+            if content:
+                found[label] = content
+        return found
+
+    def held_out_digest(self) -> str:
+        """Returns a digest of which examples were left out, which `other_tests` can change."""
+        return digest(str(self._held_out.left_out))
+
     def fingerprint(self) -> str:
-        """Of what the config does not pin down: the contents of stored puzzles and pictures."""
+        """Returns the digest that runs without a stored `content` are checked by."""
         sets = filter(None, (*self.fixed_sources, self.validation, self.validation_pairs))
         files = [inputs for stream in self._streams for inputs in stream.inputs]
         return digest(*(puzzles.fingerprint() for puzzles in sets), *files)
@@ -150,9 +193,21 @@ def source_at(shares: Sequence[Fraction], index: int) -> tuple[int, int]:
     raise AssertionError("The last source's share is 1.")
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
+    """One process's share of a step."""
+
     samples: list[Sample]
-    keys: list[str]  # of their puzzles, for the record. A model never gets them
+    keys: TrainingKeys  # of their puzzles, for the record. A model never gets them
+    metrics: dict[str, Any] = field(default_factory=dict)  # to log with the step
+
+
+def keys_of(examples: Iterable[Example]) -> TrainingKeys:
+    keys, pictures = [], []
+    for example in examples:
+        keys.append(example.key)
+        pictures.append(picture_digest(example.image))
+    return TrainingKeys.of(keys, pictures)
 
 
 @dataclass
@@ -164,7 +219,7 @@ class BatchDataset:
     batch_size: int
     distributed: DistributedContext
     repeats: int = 1
-    _last: dict[int, tuple[Sample, str]] = field(default_factory=dict)
+    _last: dict[int, tuple[Sample, TrainingKeys]] = field(default_factory=dict)
 
     def load(self, steps: range, workers: int) -> Generator[Batch]:
         loader: Any = partial(DataLoader, batch_size=None, worker_init_fn=ignore_stop_requests)
@@ -186,12 +241,15 @@ class BatchDataset:
         slots = self.distributed.shard(list(range(size)))
         indices = [(step + slot * repeats // size) // repeats * size + slot for slot in slots]
         self._last = {index: self._last.get(index) or self._item(index) for index in indices}
-        return Batch(*map(list, zip(*self._last.values(), strict=True)))
+        samples, keys = zip(*self._last.values(), strict=True)
+        return Batch(list(samples), TrainingKeys().union(keys))
 
-    def _item(self, index: int) -> tuple[Sample, str]:
-        example, seed = self.data.training_example(index), self.data.seed
-        pair = pair_of(example, self.data.prompt_format, derive_seed("sample", seed, index))
-        return self.prepare(*pair), example.key
+    def _item(self, index: int) -> tuple[Sample, TrainingKeys]:
+        example = self.data.training_example(index)
+        seed = derive_seed("sample", self.data.seed, index)
+        request, target = pair_of(example, self.data.prompt_format, seed)
+        keys = TrainingKeys.of([example.key], [picture_digest(request.image)])
+        return self.prepare(request, target), keys
 
 
 def pair_of(example: Example, prompt_format: PromptFormat, seed: int) -> tuple[Request, Reply]:

@@ -23,7 +23,7 @@ from visplan.models.metadata import TrainingKeys
 from visplan.models.model import Encoders, Model
 from visplan.models.random_init import learn_merges
 from visplan.training.config import FitSettings, RunConfig
-from visplan.training.dataloader import RunData, pair_of
+from visplan.training.dataloader import RunData, keys_of, pair_of
 from visplan.training.optim import MuonWithAdamW
 
 _PROMPTS = 64
@@ -44,12 +44,12 @@ def fit_encoders(model: Model, config: RunConfig) -> TrainingKeys:
     model.configure_sampler(config.sampler)
     own = {"train": settings.data, "curriculum": (), "weights": ()} if settings.data else {}
     data = RunData(config.data.model_copy(update=own), config.seed, model.form)
-    prepare, keys = model.preparer(), set()
+    prepare, keys = model.preparer(), []
 
     def pictures() -> Iterator[Tensor]:
         for index in range(2**62):
             example = data.training_example(index)
-            keys.add(example.key)
+            keys.append(keys_of([example]))
             sample = prepare(*pair_of(example, data.prompt_format, index))
             # An answer holds all of its puzzle, so answers come more often.
             yield sample.tensors["target" if index % 4 else "source"]
@@ -60,7 +60,7 @@ def fit_encoders(model: Model, config: RunConfig) -> TrainingKeys:
     placement = DevicePlacement.choose(config.runtime)
     error = _fit_vae(encoders, pictures(), settings, placement, derive_seed("fit", config.seed))
     notice(f"Fitted the VAE. Its last pictures came back at {-10 * math.log10(error / 4):.1f} dB.")
-    return TrainingKeys.of(keys)
+    return TrainingKeys().union(keys)
 
 
 def _fit_vae(

@@ -10,11 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import (
+    FSDPModule,
+    MixedPrecisionPolicy,
+    fully_shard,
+    register_fsdp_forward_method,
+)
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from visplan.models.model import Model
-from visplan.training.model_setup import train_in_fp32
+from visplan.training.precision import train_in_fp32
 
 
 def shard(model: Model, device: torch.device) -> None:
@@ -33,8 +38,21 @@ def shard(model: Model, device: torch.device) -> None:
         root.set_reduce_scatter_unused_params(True)
     elif model.may_leave_weights_unused:
         model.register_forward_hook(_use_every_weight, prepend=True)
-    # FSDP takes the first module that runs for its root, and inference may run a block first.
-    root._get_fsdp_state()._lazy_init()
+    # By default FSDP prefetches in the order of earlier passes, and inference differs by process.
+    units: list[Any] = [root, *model.blocks()]
+    for index, unit in enumerate(units):
+        unit.set_modules_to_backward_prefetch([units[index - 1]])
+    _run_root_first(root)
+
+
+def _run_root_first(root: Any) -> None:
+    """FSDP takes the first module that runs for its root, and inference may run a block first."""
+    root.empty_forward = lambda: None
+    register_fsdp_forward_method(root, "empty_forward")
+    with torch.no_grad():
+        root.empty_forward()
+    root.reshard()
+    del root.empty_forward
 
 
 def _use_every_weight(model: torch.nn.Module, _inputs: Any, loss: Tensor) -> Tensor:
@@ -60,11 +78,6 @@ def unsharded(model: Any) -> Iterator[None]:
         for unit in units:
             unit.reshard()
             unit.set_reshard_after_forward(unit is not model, recurse=False)
-        # The passes inside differed between processes, and must not steer later prefetching.
-        if hasattr(model, "reset_iter_state"):
-            model.reset_iter_state()
-        elif units:  # torch 2.11
-            model._get_fsdp_state()._comm_ctx.post_forward_order.clear()
 
 
 def full_tensor(value: Tensor) -> Tensor:

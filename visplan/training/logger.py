@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import starmap
-from typing import Any
+from typing import Any, Self
 
 from PIL import Image
 
@@ -13,6 +13,7 @@ from visplan.common.answers import Answer
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
 from visplan.common.outputs import OutputFolder
+from visplan.common.stopping import StoppedError
 from visplan.training.config import RunConfig
 from visplan.training.run_folder import RunFolder
 
@@ -32,7 +33,8 @@ class MetricsLogger:
 
     def start(self, config: RunConfig) -> None:
         """Called once there is something to log, so that a finished run leaves W&B alone."""
-        if self._wandb_run or not (self._writes and (settings := config.tracking)):
+        settings = config.tracking
+        if self._wandb_run or not (self._writes and settings):
             return
         import wandb
 
@@ -63,12 +65,17 @@ class MetricsLogger:
             stored = files.read_json(self._folder.path / _TRACKING)
             if list(stored) == ["id"] and isinstance(stored["id"], str):
                 return stored["id"]
-        OutputFolder(self._folder.path).write_json(_TRACKING, {"id": (new := secrets.token_hex(6))})
+        new = secrets.token_hex(6)
+        OutputFolder(self._folder.path).write_json(_TRACKING, {"id": new})
         return new
 
-    def finish(self, failed: bool) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if self._wandb_run:
-            self._wandb_run.finish(exit_code=int(failed))
+            has_failed = error is not None and not isinstance(error, StoppedError)
+            self._wandb_run.finish(exit_code=1 if has_failed else 0)
 
     def log(self, step: int, metrics: Row) -> None:
         if self._writes:

@@ -76,10 +76,9 @@ def build_optimizer(model: Model, settings: TrainSettings) -> torch.optim.Optimi
 
 def lr_share(settings: TrainSettings, step: int) -> float:
     """The share of the peak learning rate at `step`, from 0. After the schedule it stays level."""
-    assert settings.schedule_steps is not None
     warm = min(1.0, (step + 1) / max(1, settings.warmup_steps))
-    decay_start = max(settings.warmup_steps, settings.hold * settings.schedule_steps)
-    progress = (step - decay_start) / max(1, settings.schedule_steps - decay_start)
+    decay_start = max(settings.warmup_steps, settings.hold * settings.schedule_length)
+    progress = (step - decay_start) / max(1, settings.schedule_length - decay_start)
     progress = min(1.0, max(0.0, progress))
     cosine = (1 + math.cos(math.pi * progress)) / 2
     left = {"constant": 1.0, "linear": 1 - progress, "cosine": cosine}[settings.schedule]

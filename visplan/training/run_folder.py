@@ -2,20 +2,19 @@
 
 import glob
 import os
-import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.metadata import version
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from visplan import __version__
 from visplan.common import files
 from visplan.common.console import notice, warn
+from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format
 from visplan.common.outputs import OutputFolder
-from visplan.common.settings import differences
+from visplan.common.versions import software_versions
 from visplan.evaluation import results
 from visplan.evaluation.run_files import (
     BASE_EVAL,
@@ -24,6 +23,7 @@ from visplan.evaluation.run_files import (
     OTHER_TESTS,
     results_of_tests,
     saved_checkpoints,
+    step_of,
 )
 from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import ModelMetadata
@@ -32,10 +32,11 @@ from visplan.training.config import RunConfig, to_yaml
 FORMAT = 1
 
 _MARKER, _CONFIG, _VERSIONS = "run.json", "config.yaml", "versions.json"
-_KEYS = ("config", "inputs")
+_KEYS = ("config", "inputs", "chosen_keys", "merged_base", "holds_out_pictures")
 _CACHE_FILES = ("cache/" + "[0-9a-f]" * 32, "cache/." + "[0-9a-f]" * 32)  # named by their content
 _MODEL_FILES = [
-    *"""visplan.json visplan_family.json trained_keys.u64 config.json generation_config.json
+    *"""visplan.json visplan_family.json trained_keys.u64 trained_pictures.u64 config.json
+    generation_config.json
     adapter_config.json adapter_model.safetensors pytorch_lora_weights.safetensors model_index.json
     scheduler_config.json processor_config.json preprocessor_config.json chat_template.jinja
     video_preprocessor_config.json tokenizer.json tokenizer_config.json special_tokens_map.json
@@ -47,15 +48,24 @@ _MODEL_FILES = [
         for ending in (".safetensors", ".safetensors.index.json", "-?????-of-?????.safetensors")
     ),
 ]
-_LIBRARIES = ("torch", "accelerate", "diffusers", "transformers", "peft", "numpy", "pillow")
-# These change how a run is carried out or where it stops, not what it learns.
-_FREE: Any = dict.fromkeys(("out", "eval", "tracking"), True) | {
-    "model": {"base"},  # its weights are compared instead
-    "data": {"other_tests"},  # a fixed training set that they change is noticed by its contents
-    "train": {"steps", "epochs", "checkpoint_every", "keep_checkpoints", "workers", "cache_gb"}
-    | {"accumulation", "sharded", "gradient_checkpointing", "compile", "attention"},
-    "validation": {"patience", "samples"},
-}
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What a folder says of the run that it holds."""
+
+    config: RunConfig
+    inputs: dict[str, Any]  # digests of its data and of its base
+    chosen_keys: list[str]  # such as `sampler.steps`: those that the user set, and no default
+    # Whether the base's adapters were merged into its 4-bit weights. Such a run goes on so.
+    has_merged_base: bool
+    finished_at: int  # the last step of `final/`, or 0
+    step: int  # the furthest that it has come
+
+    def defaults(self, section: str, more: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Returns those of a section's values, and of `more`, that the user left to a default."""
+        values = dict(getattr(self.config, section)) | dict(more or {})
+        return {key: values[key] for key in values if f"{section}.{key}" not in self.chosen_keys}
 
 
 class RunFolder:
@@ -97,48 +107,67 @@ class RunFolder:
         self.outputs.adopt(*_CACHE_FILES)
         self.outputs.remove(self.cache.name)
 
-    def started_with(self) -> RunConfig | None:
-        """The stored config, once there is any progress to lose."""
-        if not ((self.final / METADATA_FILE).exists() or saved_checkpoints(self.checkpoints)):
+    def _has_progress(self) -> bool:
+        return (self.final / METADATA_FILE).exists() or bool(saved_checkpoints(self.checkpoints))
+
+    def stored_run(self) -> StoredRun | None:
+        """Returns None until there is any progress to lose."""
+        if not self._has_progress():
             return None
         stored = files.read_json(self.path / _MARKER)
         check_format(stored.get("format"), FORMAT, str(self.path))
-        return RunConfig.parse(stored.get("config"), str(self.path / _MARKER))
+        config = RunConfig.parse(stored.get("config"), str(self.path / _MARKER))
+        steps = [self.finished_at(), *map(step_of, saved_checkpoints(self.checkpoints))]
+        return StoredRun(
+            config,
+            stored.get("inputs", {}),
+            stored.get("chosen_keys", []),
+            # Releases without this key always merged. Only under QLoRA is that another model.
+            has_merged_base=bool(stored.get("merged_base", config.model.quantize)),
+            finished_at=steps[0],
+            step=max(steps),
+        )
 
-    def base_digest(self) -> str | None:
-        inputs = files.read_json(self.path / _MARKER).get("inputs")
-        return inputs.get("base_weights") if isinstance(inputs, dict) else None
+    def started_with(self) -> RunConfig | None:
+        stored = self.stored_run()
+        return stored.config if stored else None
 
     def has_merged_base(self) -> bool:
-        """Whether the run began on a base whose adapters were merged into 4-bit weights.
+        stored = self.stored_run()
+        return stored is not None and stored.has_merged_base
 
-        Releases without this key did that. Such a run goes on with the base that it began with.
-        """
-        config = self.started_with()
-        if config is None:
-            return False
-        stored = files.read_json(self.path / _MARKER)
-        return bool(stored.get("merged_base", config.model.quantize))
+    def inputs(self) -> dict[str, Any]:
+        """Returns the digests of the data and the base, which a run without steps has too."""
+        return files.config_value(self.path / _MARKER, "inputs") or {}
 
-    def check_resumable(self, stored: RunConfig, config: RunConfig, inputs: dict[str, Any]) -> None:
-        old, new = (each.model_dump(mode="json", exclude=_FREE) for each in (stored, config))
-        changes = differences(old, new)
-        changes = changes or differences(files.read_json(self.path / _MARKER)["inputs"], inputs)
-        if changes:
-            raise UserError(
-                f"{self.path} was started with other settings ({'; '.join(changes)}). "
-                "Put them back to resume it, or choose another `out`."
-            )
+    def holds_out_pictures(self) -> bool:
+        """A run that began by holding out keys alone goes on with the data that this gave it."""
+        if not self._has_progress():
+            return True
+        return bool(files.config_value(self.path / _MARKER, "holds_out_pictures"))
 
-    def record(self, config: RunConfig, inputs: dict[str, Any], hardware: dict[str, Any]) -> None:
-        # Users edit config.yaml and launch it, so a resume is checked against a copy.
-        stored = {"format": FORMAT, "config": config.as_dict(), "inputs": inputs}
-        stored["merged_base"] = self.has_merged_base()
+    def record(
+        self, config: RunConfig, given: RunConfig, inputs: dict[str, Any], hardware: dict[str, Any]
+    ) -> None:
+        """Users edit config.yaml and launch it, so a resume is checked against a copy."""
+        earlier = self.stored_run()
+        stored = {
+            "format": FORMAT,
+            "config": config.as_dict(),
+            "inputs": inputs,
+            "chosen_keys": earlier.chosen_keys if earlier else _chosen_keys(given),
+            "merged_base": self.has_merged_base(),
+            "holds_out_pictures": self.holds_out_pictures(),
+        }
         files.write_json(self.path / _MARKER, stored)
         self.write_config(config)
-        versions = {name: version(name) for name in _LIBRARIES}
-        software = {"visplan": __version__, "python": platform.python_version(), **versions}
-        self.outputs.write_json(_VERSIONS, software | hardware)
+        self.outputs.write_json(_VERSIONS, software_versions() | hardware)
+
+    def record_inputs(self, inputs: dict[str, Any]) -> None:
+        """For a run that took no step this time, once its tests have agreed with these inputs."""
+        stored = files.read_json(self.path / _MARKER)
+        if stored.get("inputs") != inputs:
+            files.write_json(self.path / _MARKER, stored | {"inputs": inputs})
 
     def write_config(self, config: RunConfig) -> None:
         if self.outputs.is_free(_CONFIG):
@@ -149,8 +178,8 @@ class RunFolder:
                 f"the last training are in {_MARKER}."
             )
 
-    def finished_at(self) -> int | None:
-        return ModelMetadata.read(self.final).last_step
+    def finished_at(self) -> int:
+        return ModelMetadata.read(self.final).last_step or 0
 
     def set_result_aside(self, last_step: int) -> None:
         """A run that goes on keeps the result that it had."""
@@ -168,6 +197,25 @@ class RunFolder:
             base = metadata.base.model_copy(update={"relative": relative})
             metadata.model_copy(update={"base": base}).write(moved)
         notice(f"The result of step {last_step} is now in {earlier}.")
+
+
+def lora_digest(config: RunConfig) -> str | None:
+    """Returns a digest of the file in `model.lora`, or None if there is none."""
+    if not config.model.lora:
+        return None
+    path = Path(config.model.lora).expanduser()
+    weights = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
+    return " ".join(map(file_digest, weights)) or None
+
+
+def _chosen_keys(given: RunConfig) -> list[str]:
+    sections = {
+        "model": given.model.model_fields_set,
+        "train": given.train.model_fields_set,
+        "objective": given.objective,
+        "sampler": given.sampler,
+    }
+    return sorted(f"{section}.{key}" for section, keys in sections.items() for key in keys)
 
 
 def model_files(root: Path, prefix: str) -> Iterator[str]:

@@ -5,17 +5,20 @@ from typing import Any
 
 from accelerate.utils.memory import clear_device_cache
 
-from visplan.common.console import notice
 from visplan.common.distributed import DistributedContext
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.predictors import predictor_of
-from visplan.evaluation.results import Results
-from visplan.evaluation.run_files import BASE_EVAL, EVAL, place_of_test
+from visplan.evaluation.results import SUMMARY, OtherResultsError, Results
+from visplan.evaluation.run_files import BASE_EVAL, EVAL, MAIN_TEST, place_of_test
 from visplan.evaluation.runner import evaluate
 from visplan.models.loading import load_to_answer
+from visplan.reports.page import write_page
 from visplan.training.config import RunConfig
 from visplan.training.dataloader import disk_cache
+from visplan.training.logger import MetricsLogger
 from visplan.training.run_folder import RunFolder
+
+_TEST_AGAIN = "Put those settings back, or move that folder away to test the model anew."
 
 
 def run_tests(
@@ -23,10 +26,14 @@ def run_tests(
     test_sets: Mapping[str, PuzzleSet],
     model: str,
     base: str | None,
+    logger: MetricsLogger,
     distributed: DistributedContext,
 ) -> list[Results]:
     """Returns the model's results on each test set, and then those of its base, if one is given."""
+    if not test_sets:
+        return []
     folder = RunFolder(config.out)
+    is_new = MAIN_TEST in test_sets and not (folder.eval / SUMMARY).exists()
     # Frozen encoders are the same before and after, so each picture is encoded once for both.
     shares_encodings = base is not None and config.objective.get("vision") != "adapted"
     cache = disk_cache(folder.cache, config.train.cache_gb, distributed)
@@ -40,16 +47,30 @@ def run_tests(
         predictor, results = predictor_of(loaded), []
         for set_name, puzzles in test_sets.items():
             out = place_of_test(folder.path, set_name) / results_name
-            results.append(evaluate(predictor, puzzles, out, config.eval, distributed=distributed))
+            try:
+                results.append(evaluate(predictor, puzzles, out, config.eval, distributed))
+            except OtherResultsError as error:
+                raise error.advising(_TEST_AGAIN) from None
         return results
 
     results = test(model, config.sampler, EVAL)
     if base is not None:
-        if distributed.is_main_process:
-            notice("Testing the base model on the same puzzles. eval.base=false leaves this out.")
+        logger.notice(
+            "Testing the base model on the same puzzles. eval.base=false leaves this out."
+        )
         # A base that was not trained on its own estimates would only be confused by them.
         sampler = {
             key: value for key, value in config.sampler.items() if key != "self_conditioning"
         }
         results += test(base, sampler, BASE_EVAL)
+    if distributed.is_main_process:
+        # The tuned model's page shows the base's scores too, so the pages come last.
+        for each in results:
+            assert each.test_set is not None
+            write_page(each, each.test_set)
+        if is_new:
+            summary = results[0].summary
+            scores = {f"test_{key}": summary[key] for key in summary if key.startswith("pass@")}
+            logger.start(config)
+            logger.log_to_wandb(folder.finished_at(), scores)
     return results

@@ -16,16 +16,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from visplan import __version__
 from visplan.common.console import logger
 from visplan.common.errors import UserError, explaining_memory
 from visplan.common.stopping import StoppedError
+from visplan.common.versions import installed_version, software_versions
 from visplan.training.config import RunConfig, load_config
 
-_LIBRARIES = (
-    "torch torchvision triton transformers diffusers peft accelerate datasets huggingface-hub "
-    "bitsandbytes"
-).split()
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 _SECRET_TEXT = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=://)[^/\s]+(?=@)")
 _SHORTEST_SECRET = 6
@@ -41,7 +37,8 @@ class _Report(logging.Handler):
         self.failed: list[str] = []
 
     def part(self, name: str, run: Callable[[], str], *needs: str) -> None:
-        if missing := [need for need in needs if need not in self.passed]:
+        missing = [need for need in needs if need not in self.passed]
+        if missing:
             self.line("skipped", name, f"It needs the part '{missing[0]}'.")
             return
         print(f"Checking: {name}", file=sys.stderr, flush=True)  # which names a part that hangs
@@ -65,14 +62,14 @@ class _Report(logging.Handler):
         print(f"{outcome:<8}{name:<12}{lines}", flush=True)
 
 
-def check(name: str, overrides: Sequence[str] = (), grpo: bool = False) -> None:
+def check(name: str, overrides: Sequence[str] = (), algorithm: str | None = None) -> None:
     """Prints the report. If any part failed, it then raises UserError."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise UserError("`visplan check` runs as one process. Start it without a launcher.")
     configs: list[RunConfig] = []
 
     def read_config() -> str:
-        configs.append(load_config(name, overrides, grpo))
+        configs.append(load_config(name, overrides, algorithm))
         return " ".join([name, *overrides])
 
     with _reporting() as report, ExitStack() as cleanup:
@@ -81,10 +78,11 @@ def check(name: str, overrides: Sequence[str] = (), grpo: bool = False) -> None:
         report.part("config", read_config)
         report.part("device", _device, "imports")
         if configs and "imports" in report.passed:
-            from visplan.training.rehearsal import Rehearsal
+            from visplan.training.preflight.short_run import ShortRun
 
-            run = Rehearsal(configs[0], cleanup)
+            run = ShortRun(configs[0], cleanup)
             report.part("checkpoint", run.access)
+            report.part("estimate", run.estimate, "checkpoint")
             report.part("disk", run.disk)
             report.part("data", run.open_data, "checkpoint")
             report.part("load", run.load, "device", "data")
@@ -113,30 +111,22 @@ def _reporting() -> Iterator[_Report]:
 
 
 def _versions() -> str:
-    installed = {name: found for name in _LIBRARIES if (found := _version(name))}
-    text = f"visplan {__version__}, Python {platform.python_version()}, {platform.platform()}\n"
-    text += ", ".join(f"{name} {version}" for name, version in installed.items())
-    needs = map(Requirement, (_version("visplan") and metadata.requires("visplan")) or ())
-    unmet = [
-        f"'{need}'"
-        for need in needs
-        if not need.marker
-        and not ((found := _version(need.name)) and need.specifier.contains(found, True))
-    ]
+    versions = ", ".join(f"{name} {each}" for name, each in software_versions().items() if each)
+    text = f"{platform.platform()}\n{versions}"
+    declared = metadata.requires("visplan") if installed_version("visplan") else None
+    unmet = []
+    for need in map(Requirement, declared or ()):
+        found = installed_version(need.name)
+        is_met = found is not None and need.specifier.contains(found, prereleases=True)
+        if not (is_met or need.marker):
+            unmet.append(f"'{need}'")
     if unmet:
         raise UserError(f"{text}\nSome are missing or too old: pip install {' '.join(unmet)}")
     return text
 
 
-def _version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _imports() -> str:
-    import visplan.training.rehearsal  # noqa: F401
+    import visplan.training.preflight.short_run  # noqa: F401
 
     return "torch and the training libraries load."
 

@@ -15,18 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from visplan.common.answers import Form
-from visplan.common.console import warn
 from visplan.common.errors import UserError
-from visplan.common.seeds import Draws
 from visplan.common.settings import Settings
-from visplan.data.generated import GeneratedSet
-from visplan.data.pair_sources import PairLayout
-from visplan.data.pairs import PairSet
-from visplan.data.sets import JoinedSet, PuzzleSet, Subset
-from visplan.data.sources import open_source
 from visplan.evaluation.run_files import MAIN_TEST
-from visplan.puzzles.registry import OWN_PAIRS, all_tasks, generated_task
+from visplan.puzzles.registry import all_tasks, generated_task
 from visplan.puzzles.settings import PuzzleSettings, Split
 
 _ONE_WEIGHT_EACH = "weights needs one number for each part of train."
@@ -149,51 +141,3 @@ def _has_weight(part: object) -> bool:
 
 def endless(parts: Iterable[Settings]) -> list[PuzzleSettings]:
     return [part for part in parts if isinstance(part, PuzzleSettings) and part.count is None]
-
-
-def open_parts(parts: tuple[Settings, ...], split: Split) -> PuzzleSet | None:
-    """Puzzles, which can be verified."""
-    return joined([open_part(part, split) for part in parts])
-
-
-def joined(sets: list[PuzzleSet]) -> PuzzleSet | None:
-    if len(sets) == 1 and isinstance(sets[0], PairSet):
-        return sets[0]  # which spares a long list of pairs an index in memory
-    names = dict.fromkeys(puzzles.name for puzzles in sets)
-    return JoinedSet(sets, ", ".join(names)) if sets else None
-
-
-def holds_pairs(examples: PuzzleSet) -> bool:
-    return isinstance(examples, PairSet) or any(e.task == OWN_PAIRS for e in examples.entries)
-
-
-def open_part(part: Settings, split: Split, form: Form | None = None) -> PuzzleSet:
-    """With the `form` that a model answers in, the part may also be a user's own pairs."""
-    if isinstance(part, PuzzleSettings):
-        generated = GeneratedSet(part, split)
-        for message in generated.shortfalls:
-            warn(message)
-        return generated
-    assert isinstance(part, StoredPart)
-    layout = form and PairLayout(form, {str(k): v for k, v in part.columns.items()}, part.prompt)
-    stored = open_source(part.source, part.split or split, layout)
-    if (part.columns or part.prompt) and not isinstance(stored, PairSet):
-        raise UserError(f"{part.source} holds puzzles. `columns` and `prompt` are for own pairs.")
-    if part.count is None:
-        return stored
-    if part.count > len(stored):
-        warn(f"{stored.name} has {len(stored)} {split} puzzles, fewer than count: {part.count}.")
-    return Subset(stored, sorted(Draws("sample").permutation(len(stored))[: part.count]))
-
-
-def without(puzzles: PuzzleSet, held_out: frozenset[str], split: Split) -> PuzzleSet:
-    """Sources other than our generators may repeat a puzzle in several splits."""
-    if not held_out:
-        return puzzles
-    kept = [index for index, key in enumerate(puzzles.puzzle_keys()) if key not in held_out]
-    if not kept:
-        raise UserError(f"Every puzzle of data.{split} is also held out. Use different puzzles.")
-    if len(kept) == len(puzzles):
-        return puzzles
-    warn(f"Left {len(puzzles) - len(kept)} puzzles out of data.{split}: they are also held out.")
-    return Subset(puzzles, kept)

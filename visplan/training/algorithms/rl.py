@@ -1,9 +1,5 @@
-"""What GRPO and DiffusionNFT share: groups of attempts, their advantages, and copies of weights.
+"""What GRPO and DiffusionNFT share: groups of attempts, their advantages, and copies of weights."""
 
-The rest is the supervised trainer's: validation, checkpoints and exact resumes.
-"""
-
-from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -11,16 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from visplan.common.errors import UserError
 from visplan.common.seeds import derive_seed
 from visplan.evaluation.predictors import request_for
 from visplan.models.interface import Request
 from visplan.models.model import Model
 from visplan.puzzles.example import Example
 from visplan.training import fsdp
+from visplan.training.algorithm import Algorithm
 from visplan.training.checkpoints import Weights
 from visplan.training.dataloader import Batch
 from visplan.training.logger import Row
-from visplan.training.trainer import SupervisedTrainer
 
 
 class Attempt(NamedTuple):
@@ -30,62 +27,73 @@ class Attempt(NamedTuple):
     request: Request
 
 
-class RlTrainer(SupervisedTrainer):
-    """Each step makes a group of attempts at each of its puzzles, and trains on those."""
+class ReinforcementLearning(Algorithm):
+    """Each step makes `settings.generations` attempts at each puzzle, and trains on those."""
 
-    @abstractmethod
-    def _sample(self, step: int) -> tuple[Batch, Row]:
-        """This process's share of the step's batch, and the whole batch's metrics."""
+    progress_metric = "reward"
+    needs_verifier = True
 
-    def _batches(self) -> Generator[Batch]:
-        """Each is sampled when it is asked for, so that it comes from the current weights."""
-        for step in range(self.progress.step, self.config.train.steps):
-            batch, self._sampled_metrics = self._sample(step)
-            yield batch
+    def check_config(self, processes: int) -> None:
+        train, name = self.config.train, self.config.algorithm_name
+        if train.batch_size % self.settings.generations:
+            raise UserError(
+                f"train.batch_size counts attempts: use a multiple of {name}.generations."
+            )
+        if train.repeats > 1 or train.epochs:
+            raise UserError(f"`{name}` has no train.repeats or train.epochs.")
 
-    def _step(self, batch: Batch) -> Row:
-        return super()._step(batch) | self._sampled_metrics
+    def batches(self, steps: range) -> Generator[Batch]:
+        for step in steps:
+            yield self.sample_batch(step)
 
-    def _status(self, metrics: Row) -> str:
-        return f"reward {metrics['reward']:.3f}"
+    def sample_batch(self, step: int) -> Batch:
+        """Returns this process's share of the step's batch, with the whole batch's metrics."""
+        raise NotImplementedError
 
-    def _attempts(self, step: int, group_size: int) -> list[Attempt]:
-        """This process's run of the step's attempts. A group may span several processes."""
-        size, rank = self.config.train.batch_size, self.distributed.rank
-        places = range(*(size * each // self.distributed.world_size for each in (rank, rank + 1)))
+    def own_attempts(self, step: int) -> list[Attempt]:
+        """Returns this process's share of the step's attempts. A group may span several."""
+        size, data, distributed = self.config.train.batch_size, self.run.data, self.run.distributed
+        first = size * distributed.rank // distributed.world_size
+        end = size * (distributed.rank + 1) // distributed.world_size
         examples: dict[int, Example] = {}
         attempts = []
-        for place in places:
+        for place in range(first, end):
             index = step * size + place
-            if (group := index // group_size) not in examples:
-                examples[group] = self.data.prompt_format.example(self.data.training_example(group))
+            group = index // self.settings.generations
+            if group not in examples:
+                examples[group] = data.prompt_format.example(data.training_example(group))
             request = request_for(examples[group], derive_seed("rollout", self.config.seed, index))
             attempts.append(Attempt(place, group, examples[group], request))
         return attempts
 
-    def _gathered(self, rows: list[Row], weights: Mapping[str, float]) -> dict[str, Tensor]:
-        """Every process's rows as columns, with `reward`, the sum of the weighted ones."""
-        rows = self.distributed.gather(rows)
+    def gather_rewards(self, rows: list[Row], rewards: Sequence[str]) -> dict[str, Tensor]:
+        """Returns every process's rows as columns, with `reward`, the weighted sum of `rewards`.
+
+        Each reward's weight is the setting of the same name.
+        """
+        rows = self.run.distributed.gather(rows)
         table = {name: torch.tensor([float(row[name]) for row in rows]) for name in rows[0]}
-        weighted = [weight * table[name] for name, weight in weights.items()]
+        weighted = [getattr(self.settings, name) * table[name] for name in rewards]
         return table | {"reward": torch.stack(weighted).sum(dim=0)}
 
 
 def advantages(rewards: Tensor, group_size: int, scale_by_batch: bool = False) -> Tensor:
-    """By how many standard deviations each reward is above its group's mean."""
+    """Returns by how many standard deviations each reward is above its group's mean."""
     groups = rewards.view(-1, group_size)
     spread, mean = torch.std_mean(groups, dim=1, keepdim=True)
-    return ((groups - mean) / ((rewards.std() if scale_by_batch else spread) + 1e-4)).flatten()
+    if scale_by_batch:
+        spread = rewards.std()
+    return ((groups - mean) / (spread + 1e-4)).flatten()
 
 
 def all_equal(values: Tensor, group_size: int) -> Tensor:
-    """A flag for each group."""
+    """Returns a flag for each group."""
     groups = values.view(-1, group_size)
     return groups.amin(dim=1) == groups.amax(dim=1)
 
 
 def reward_metrics(table: Mapping[str, Tensor], parts: Sequence[str], group_size: int) -> Row:
-    """Under the names that TRL gives them."""
+    """Returns the metrics under the names that TRL gives them."""
     metrics = {
         "reward": table["reward"].mean(),
         "reward_std": table["reward"].std(),
