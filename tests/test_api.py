@@ -166,46 +166,18 @@ class Speaker:
         return self.text
 
 
-def defined(code):
-    exec(code, names := {"__name__": "notebook"})
-    return names["solve"]
-
-
-def network(seed):
-    import torch
-
-    torch.manual_seed(seed)
-    return saying(torch.nn.Linear(2, 2))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        saying,
-        network,
-        lambda number: saying({"temperature": number}),
-        lambda number: saying({"table": np.full(3, number)}),
-        lambda number: Speaker(str(number)),
-        lambda number: Speaker(str(number)).__call__,
-        lambda number: partial(lambda image, prompt, text: text, text=str(number)),
-        lambda number: defined(f"def solve(image, prompt): return '{number}'"),
-        lambda number: defined(f"T = {number}\ndef solve(a, b): return ''.join(str(T) for _ in b)"),
-        lambda number: defined(f"def help(): return '{number}'\ndef solve(a, b): return help()"),
-    ],
-)
-def test_a_resume_takes_an_equal_function_and_refuses_a_changed_one(mazes, make):
-    visplan.evaluate(make(1), [mazes[0]], k=1, out="out")
-    before = contents("out")
-    with pytest.raises(UserError, match=r"other results \(model"):
-        visplan.evaluate(make(2), [mazes[0]], k=1, out="out")
-    assert contents("out") == before
-    assert len(visplan.evaluate(make(1), [mazes[0]], k=2, out="out").records) == 2
-
-
-def test_a_notebooks_other_variables_do_not_stop_a_resume(mazes):
-    for k in (1, 2):
-        function = defined(f"size = {k}\ndef solve(image, prompt): return str(image.size)")
-        assert len(visplan.evaluate(function, [mazes[0]], k=k, out="out").records) == k
+def test_only_the_same_object_resumes_without_a_visplan_id(mazes):
+    speaker = Speaker("up")
+    for out, same, other in [
+        ("object", lambda: speaker, Speaker("up")),
+        ("method", lambda: speaker.__call__, Speaker("up").__call__),
+    ]:
+        visplan.evaluate(same(), [mazes[0]], k=1, out=out)
+        before = contents(out)
+        with pytest.raises(UserError, match=r"other results \(model.*visplan_id"):
+            visplan.evaluate(other, [mazes[0]], k=1, out=out)
+        assert contents(out) == before
+        assert len(visplan.evaluate(same(), [mazes[0]], k=2, out=out).records) == 2
 
 
 def test_a_function_can_state_its_own_identity(mazes):
@@ -226,7 +198,7 @@ def test_the_command_takes_a_function_from_a_file_or_a_module(command):
         assert "PASS@1: 50.0%" in run(f"python:{name}:solve", "--overwrite").out
     crashed = run("python:mine/own_model.py:broken", "--overwrite", status=2)
     assert "All 4 attempts failed to run" in crashed.err
-    assert len(lines_in("out/records.jsonl")) == 4
+    assert {record["text"] for record in lines_in("out/records.jsonl")} == {"VALID"}
     for name, message in {
         "python:absent.py:solve": "FileNotFoundError",
         "python:mine/own_model.py:slove": "no attribute 'slove'",

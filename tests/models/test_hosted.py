@@ -223,7 +223,7 @@ def test_requests_overlap_up_to_the_limit(evaluate, right):
 
 def test_max_cost_stops_the_run_and_a_higher_one_goes_on(evaluate, right):
     def run(limit):
-        flags = f"--k 3 --price input=1000,output=0 --max-cost {limit}"
+        flags = f"--k 3 --price input=1000 --max-cost {limit}"
         return evaluate(CHAT, lambda call, _: right(CHAT, call), flags)
 
     calls, finished = run(4.5)
@@ -239,7 +239,7 @@ def test_billed_faults_count_for_max_cost_now_and_on_resume(evaluate, right, wai
         body["choices"][0]["finish_reason"] = "error"
         return status, body
 
-    flags = "--price input=1000,output=0 --max-cost 3.5"
+    flags = "--price input=1000 --max-cost 3.5"
     calls, finished = evaluate(CHAT, respond, flags, status=2)
     assert (len(calls), reasons()) == (3, ["max_cost"] * 3)
     assert "A failed try was billed" in finished.err
@@ -272,7 +272,7 @@ def as_an_earlier_release_stored_it(mazes, calls, **sampler):
 def test_only_an_earlier_release_s_empty_replies_are_asked_again(
     evaluate, mazes, right, has_records
 ):
-    replies, flags = ["", "left, le"], "--concurrency 1 --price input=1000,output=0 --max-cost "
+    replies, flags = ["", "left, le"], "--concurrency 1 --price input=1000 --max-cost "
     calls, _ = evaluate(
         CHAT, lambda call, n: success(CHAT, replies[n]) if n < 2 else right(CHAT, call), flags + "3"
     )
@@ -295,9 +295,9 @@ def test_an_earlier_run_with_settings_that_were_never_sent_resumes_without_them(
     calls, _ = evaluate(model, lambda call, _: right(model, call), flags)
     assert calls[0].body["quality"] == b"low"
     as_an_earlier_release_stored_it(mazes, calls, temperature=0.5, send_seed=True)
-    _, finished = evaluate(model, None, f"{flags} --sampler temperature=0.5", status=2)
-    assert "does not take temperature, so leave it out" in finished.err
-    assert evaluate(model, None, flags)[0] == []
+    calls, finished = evaluate(model, None, f"{flags} --sampler temperature=0.5")
+    assert "does not take temperature" in finished.err
+    assert calls == []
     recorded = json_in("out/manifest.json")["sampler"]
     assert {key: value for key, value in recorded.items() if value} == {"quality": "low"}
     _, finished = evaluate(model, None, "--sampler quality=high --limit 1", status=2)
@@ -322,7 +322,7 @@ def test_an_interrupted_run_pays_for_no_reply_twice(evaluate, server, right, sto
     with subprocess.Popen(arguments, stderr=subprocess.PIPE) as process:
         assert process.wait(300) != 0
     assert len(calls) == 4
-    flags = "--k 3 --price input=1000,output=0 --max-cost"
+    flags = "--k 3 --price input=1000 --max-cost"
     assert evaluate(CHAT, None, f"{flags} 4")[0] == []
     after, _ = evaluate(CHAT, lambda call, _: right(CHAT, call), f"{flags} {9 + repaid}")
     assert (len(after), reasons()) == (5 + repaid, [None] * 9)

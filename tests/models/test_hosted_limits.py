@@ -306,9 +306,7 @@ def test_a_request_that_reaches_no_server_is_free(serve):
 @pytest.mark.parametrize(
     ("model", "price", "message"),
     [
-        (CHAT, {"picture": 1}, "price of the text"),
-        (GEMINI, {"input": 1}, "price of the text"),
-        (GEMINI_IMAGE, {"input": 1}, "price of the pictures"),
+        (CHAT, {"picture": 1}, "costs 0"),
         (CHAT, {"output": 0, "picture": 1}, "costs 0"),
         (OPENAI_IMAGE, {"picture": 0}, "costs 0"),
         (SEEDREAM, {"input": 1, "output": 0}, "costs 0"),

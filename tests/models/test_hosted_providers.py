@@ -297,5 +297,5 @@ def test_a_setting_changes_the_request_and_is_recorded_or_else_is_refused(served
             body, recorded = sent(**{name: value})
             assert (getattr(recorded, name), body != plain) == (value, True), name
         else:
-            with pytest.raises(UserError, match=f"does not take {name}"):
-                sent(**{name: value})
+            body, recorded = sent(**{name: value})
+            assert (bool(getattr(recorded, name)), body) == (False, plain), name

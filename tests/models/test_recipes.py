@@ -11,13 +11,14 @@ from peft.tuners.lora import LoraLayer
 from visplan.studies.study import load_study
 from visplan.training.config import load_config, read_config, shipped_configs
 from visplan.training.dataloader import RunData
-from visplan.training.dry_run import outline
-from visplan.training.model_setup import resolve_config
 from visplan.training.optim import lr_share
+from visplan.training.preflight.estimate import Estimate
+from visplan.training.resolving import resolve_config
 
 
 def resolved(name):
-    model = outline(config := load_config(name))
+    config = load_config(name)
+    model = Estimate.of(config).model
     return model, resolve_config(config, model, None)
 
 
@@ -52,7 +53,7 @@ def test_diffthinkers_recipe_adapts_their_layers_for_five_epochs_of_their_data()
 def test_the_groups_of_diffthinkers_data_do_not_repeat_each_others_mazes():
     few = ["data.train.count=2", "data.validation=null", "data.test=null"]
     settings = load_config("editors/qwen-image-edit", few).data
-    assert len(RunData(settings, 0, "drawn").fixed_train) == 2 * (5 + 5 + 4)
+    assert RunData(settings, 0, "drawn").epoch_size == 2 * (5 + 5 + 4)
 
 
 def test_the_few_step_recipe_trains_as_diffthinkers_does():

@@ -1,7 +1,9 @@
 """Publishers' settings for a zero-shot editor, and what stored runs and odd pictures get."""
 
 import inspect
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import diffusers
 import pytest
@@ -10,11 +12,12 @@ from PIL import Image
 from tests.helpers import json_in
 from tests.models.editors import REQUESTS, every_editor, tiny
 from visplan.common.errors import UserError
-from visplan.models.editors.latent.editor import Sampler
+from visplan.models.editors.latent.settings import Sampler
 from visplan.models.interface import Reply
 from visplan.models.loading import outline_of
 from visplan.training.config import load_config
-from visplan.training.model_setup import resolve_config
+from visplan.training.resolving import resolve_config
+from visplan.training.run_folder import StoredRun
 
 
 @pytest.mark.parametrize(
@@ -56,13 +59,18 @@ def test_a_run_from_before_a_setting_existed_does_not_take_its_bases(name, key, 
     earlier = model.sampler_settings.model_fields[key].default
     model.configure_sampler({key: value})
     assert resolve_config(config, model, None).sampler[key] == value
-    assert resolve_config(config, model, stored=config).sampler[key] == earlier
+    stored = StoredRun(config, {}, [], has_merged_base=False, finished_at=0, step=1)
+    assert resolve_config(config, model, stored).sampler[key] == earlier
 
 
-def test_a_run_resumes_with_its_own_values_where_its_config_leaves_them_out(visplan):
+def test_a_run_resumes_with_the_defaults_that_it_began_with(visplan):
     run = "train", "debug/flux2-klein", "out=run", "data.validation=null", "data.test=null"
-    run += ("sampler={prompt_tokens: 4}", "train.cache_gb=0")
+    run += ("sampler={prompt_tokens: 4, strict_prompts: false}", "train.cache_gb=0")
     visplan(*run, "sampler.resolution=32", "objective.time_shift=5", "train.steps=1")
+    assert "objective.time_shift" in visplan(*run, "train.steps=2", status=2).err
+    stored = json_in("run/run.json")
+    del stored["chosen_keys"]  # as if those two had been the defaults
+    Path("run/run.json").write_text(json.dumps(stored))
     assert "Resuming from step 1" in visplan(*run, "train.steps=2").err
     config = json_in("run/run.json")["config"]
     assert config["sampler"]["resolution"] == 32

@@ -79,12 +79,12 @@ def evaluate(
         fit_on: The training data of the blind baseline. The default is the train split of --data,
             or else generated puzzles.
         name: What reports call the model.
-        overwrite: Replace the results that the folder already holds.
+        overwrite: Replace the results that the folder already holds, once the new ones are whole.
         base_url: The API's address, if it is not the provider's own.
         api_key_env: The environment variable that holds the key. A server at --base-url gets
             this key and no other.
         concurrency: The number of requests in flight at once. The default is 4.
-        timeout: Seconds to wait for a reply. The default is 300.
+        timeout: Seconds for one try, up to its last byte. The default is 300.
         retries: How often to retry after a timeout, a rate limit or a provider's fault. The default
             is 5.
         price: input=N or output=N for a million tokens, or picture=N. May be repeated.

@@ -208,6 +208,8 @@ def _open_hosted_results(
     records = results.open_results(out, manifest, puzzles)
     if not records:
         return []
+    if not stored["model"].get(CHECKED):
+        records = _without_possible_faults(records, out)
     new_prices = differences(stored["model"].get("price"), manifest["model"]["price"], "price")
     if new_prices:
         # Every record is made again from the cached reply, which costs nothing.
@@ -216,9 +218,11 @@ def _open_hosted_results(
         if len(replies) < len(records) * (1 + len(manifest["strategies"])):
             raise results.OtherResultsError(out, stored, new_prices)
         return []
-    if stored["model"].get(CHECKED):
-        return records
-    # These results were stored without finish reasons, so a provider's fault passed for a reply.
+    return records
+
+
+def _without_possible_faults(records: list[Record], out: Path) -> list[Record]:
+    """In results that were stored without finish reasons, a fault passed for a reply."""
     kept = [record for record in records if not _may_hold_an_empty_reply(record)]
     if len(kept) < len(records):
         notice(

@@ -13,17 +13,6 @@ _ROUNDING = 1e-9
 
 def check_prices(prices: Prices, form: Form, bills_input: bool) -> None:
     """Refuses prices under which --max-cost would not limit this model's bill."""
-    given = prices.model_fields_set
-    if form == "written" and "output" not in given:
-        raise UserError(
-            "--max-cost needs the price of the text that this model returns. "
-            "Add --price output=N, where N is 0 if that is free."
-        )
-    if form == "drawn" and not given & {"output", "picture"}:
-        raise UserError(
-            "--max-cost needs the price of the pictures that this model returns. "
-            "Add --price picture=N, or output=N for their tokens."
-        )
     rates = [prices.output]
     if bills_input:
         rates.append(prices.input)

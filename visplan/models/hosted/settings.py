@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from visplan.common.errors import UserError
+from visplan.common.console import warn
 from visplan.common.settings import Settings
 
 PROVIDERS = ("openai", "openai-image", "gemini", "seedream")
@@ -95,18 +95,15 @@ class Sampler(Settings):
     output: Literal["text", "picture"] | None = None  # of Gemini; by default its name decides
 
     def for_provider(self, provider: str, taken: Collection[str]) -> Self:
-        """Returns these settings with all that the provider does not take switched off.
-
-        A setting that the user has asked for, and that could not be sent, is refused.
-        """
+        """Returns these settings with all that the provider does not take switched off."""
         switched_off = {}
         for name, value in self:
             if name in taken:
                 continue
             off = False if isinstance(value, bool) else None
             if name in self.model_fields_set and value is not off:
-                raise UserError(
-                    f"{provider}: does not take {name}, so leave it out of --sampler. "
+                warn(
+                    f"{provider}: does not take {name}, which is neither sent nor recorded. "
                     f"It takes {', '.join(taken)}."
                 )
             switched_off[name] = off
