@@ -98,9 +98,16 @@ def test_the_records_of_an_evaluation_score_to_the_same_result(visplan, ids):
 def test_the_amaze_answers_score_as_their_list_says(visplan, amaze):
     answers = amaze / "answers/answers.csv"
     visplan("score", "--data", amaze / "maze", "--answers", answers, "--out", "scored")
-    rows = csv.DictReader(answers.read_text().splitlines())
-    verdicts = {record["file"]: record["solved"] for record in lines_in("scored/records.jsonl")}
-    assert verdicts == {row["file"]: row["correct"] == "yes" for row in rows}
+    rows = list(csv.DictReader(answers.read_text().splitlines()))
+    records = {record["file"]: record for record in lines_in("scored/records.jsonl")}
+    assert len(records) == len(rows) == 112
+    for row in rows:
+        record = records[row["file"]]
+        assert (record["solved"], record["correction"]) == (row["correct"] == "yes", None), row
+        reference = max(0, float(row["ref_coverage"]) - float(row["ref_violation"]))
+        assert record["amaze_pass_score"] == pytest.approx(reference, abs=2e-4)
+        for name in ("mse_in", "mse_out"):
+            assert record[name] == pytest.approx(float(row[f"ref_{name}"]), abs=0.005)
     lowest = 32 / 112 * 8 / 24  # the list answers 8 of the 24 puzzles
     bounds = json_in("scored/summary.json")["bounds"]["pass@1"]
     assert bounds == pytest.approx([lowest, lowest + 16 / 24])

@@ -1,5 +1,6 @@
 """What a comparison concludes, from records that are made up to have a known answer."""
 
+import csv
 from dataclasses import replace
 from pathlib import Path
 
@@ -164,8 +165,11 @@ def test_a_result_with_unanswered_puzzles_is_ranked_by_its_bounds_and_paired_wit
     tables = report_tables(by_test_set(by_name))
     whole, partial = rows_of(tables["leaderboard"])
     assert (whole["Model"], whole["Test set"]) == ("whole", partial["Test set"])
-    shown = [partial[name] for name in ("PASS@1", "PASS@1 at least", "PASS@1 at most", "Notes")]
-    assert shown == [None, 5, 100, "38 of 40 puzzles have no answer"]
+    assert (
+        "| 5.0–100.0 |  |  | 38 of 40 puzzles have no answer |" in tables["leaderboard"].markdown()
+    )
+    _, saved = csv.DictReader(tables["leaderboard"].csv().splitlines())
+    assert [saved[f"PASS@1{end}"] for end in ("", " at least", " at most")] == ["", "5.0", "100.0"]
     assert "differences" not in tables
     assert not estimates_by(by_name["partial"], lambda record: record["size"])
 

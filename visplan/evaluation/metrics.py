@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 
 def pass_at_k(attempts: int, solved: int, k: int) -> float:
-    """The chance that k of a puzzle's attempts, drawn without replacement, hold a solved one."""
+    """Returns the chance that k of a puzzle's attempts, drawn at random, hold a solved one."""
     if not (0 <= solved <= attempts and 1 <= k <= attempts):
         raise ValueError(
             f"Need 1 ≤ k ≤ attempts and solved ≤ attempts: {k=}, {attempts=}, {solved=}"
@@ -48,21 +48,21 @@ def weighted_mean(values: Sequence[float], weights: Sequence[float]) -> float:
 
 
 def interval(share: float, weights: Sequence[float]) -> tuple[float, float]:
-    """Wilson's 95% interval for a weighted mean over puzzles, at Kish's effective sample size.
+    """Returns Wilson's 95% interval for a weighted mean, at Kish's effective sample size.
 
     A puzzle's estimate lies in [0, 1], so it varies no more than a coin with the same mean.
     """
     puzzles = math.fsum(weights) ** 2 / math.fsum(weight**2 for weight in weights)
-    pull = _Z**2 / puzzles
-    middle = (share + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(0.0, middle - reach), min(1.0, middle + reach)
+    shrinkage = _Z**2 / puzzles
+    centre = (share + shrinkage / 2) / (1 + shrinkage)
+    margin = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
+    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 def seed_interval(
     values: Sequence[float], over_puzzles: tuple[float, float], puzzles: int
 ) -> tuple[float, float]:
-    """A 95% interval for the mean of several seeds' scores, over the choice of seeds and puzzles.
+    """Returns a 95% interval for the mean over seeds, which covers other seeds and puzzles.
 
     On each side, the margins of Student's t over the seeds and of the interval `over_puzzles` are
     added in quadrature. Scores near 0 or 1 are skewed, so t is taken on the logit scale as well,
@@ -72,8 +72,9 @@ def seed_interval(
 
     mean, seeds = fmean(values), len(values)
     margin = stdtrit(seeds - 1, 1 - _LEVEL / 2) * stdev(values) / math.sqrt(seeds)
-    inner = (mean * puzzles + 0.5) / (puzzles + 1)
-    skewed = expit(logit(inner) + np.array([-margin, margin]) / (inner * (1 - inner))) - inner
+    smoothed = (mean * puzzles + 0.5) / (puzzles + 1)  # 0 and 1 have no logit
+    logit_margin = margin / (smoothed * (1 - smoothed))
+    skewed = expit(logit(smoothed) + np.array([-logit_margin, logit_margin])) - smoothed
     below, above = (
         math.hypot(max(margin, abs(own)), end - mean)
         for own, end in zip(skewed, over_puzzles, strict=True)
@@ -84,7 +85,7 @@ def seed_interval(
 def paired_p_value(
     differences: Sequence[float], weights: Sequence[float], null: float = 0
 ) -> float:
-    """A two-sided score test that the weighted mean of differences in [−1, 1] is `null`.
+    """Returns p of a two-sided score test that the mean of differences in [−1, 1] is `null`.
 
     With one attempt a puzzle this is McNemar's test. With unequal k the differences are skewed,
     which misleads a sign test and a t-test. So the variance is not the sample's, but that of the
@@ -110,23 +111,26 @@ def paired_p_value(
 
 
 def paired_interval(differences: Sequence[float], weights: Sequence[float]) -> tuple[float, float]:
-    """The mean differences that `paired_p_value` does not reject at 5%, as in Tango's interval."""
+    """Returns the range of means that `paired_p_value` does not reject (Tango's interval)."""
     from scipy.optimize import brentq
 
     def excess(null: float) -> float:
         return paired_p_value(differences, weights, null) - _LEVEL
 
     mean = min(_NEARLY_ONE, max(-_NEARLY_ONE, weighted_mean(differences, weights)))
-    low, high = (
-        float(round(end) if excess(end) >= 0 or end == mean else brentq(excess, mean, end))
-        for end in (-_NEARLY_ONE, _NEARLY_ONE)
-    )
-    return low, high
+
+    def end_towards(limit: float) -> float:
+        if limit == mean or excess(limit) >= 0:
+            return float(round(limit))
+        return float(brentq(excess, mean, limit))
+
+    return end_towards(-_NEARLY_ONE), end_towards(_NEARLY_ONE)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them all stays within the level."""
+    """Returns the p-values with Holm's correction, which bounds the chance of any false finding."""
     adjusted, largest = list(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = largest = min(1.0, max(largest, (len(p_values) - rank) * p_values[index]))
+        largest = max(largest, (len(p_values) - rank) * p_values[index])
+        adjusted[index] = min(1.0, largest)
     return adjusted

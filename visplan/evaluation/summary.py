@@ -52,7 +52,8 @@ def summary_of(
     """Returns the summary of a folder of results. `extra` holds what its records do not say."""
     equal_cells = manifest["data"]["equal_cells"]
     unanswered = _unanswered(records, manifest)
-    summary = summarise(records, manifest["k"], equal_cells, unanswered) | dict(extra)
+    summary = summarise(records, manifest["k"], equal_cells, unanswered)
+    summary.update(extra)
     if "leaks" in extra:
         summary["leaks"] = above_chance(summary)
 
@@ -155,7 +156,7 @@ def _puzzles(
         metrics[question] = _measured_metrics(own_records)
         repeated.update(_repeated(own_records))
 
-    puzzles = []
+    puzzles: list[_Puzzle] = []
     for group in sizes:
         weight, first = weights[group], len(puzzles)
         for attempts in by_group[group]:

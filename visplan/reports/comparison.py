@@ -106,7 +106,7 @@ def partition(names: Iterable[str], agree: Callable[[str, str], bool]) -> list[l
 def weighted(
     results: Results, records: Sequence[Record] = (), others: Sequence[Results] = ()
 ) -> list[WeightedPuzzle]:
-    """All puzzles, or those of `records` as a test set that is shared with other results.
+    """Returns the answered puzzles, or those of `records` as a test set shared with `others`.
 
     Each shape × size group counts equally where it does so in all of the results.
     """
@@ -133,7 +133,7 @@ def split_by(
 
 
 def estimate(repeats: Sequence[Sequence[WeightedPuzzle]], k: int = 1) -> Estimate | None:
-    """PASS@k, as the mean of any repeats such as seeds. None while an attempt has failed to run.
+    """Returns PASS@k as the mean of repeats such as seeds, or None if an attempt failed to run.
 
     The interval covers the choice of puzzles. A puzzle that several repeats share counts once.
     """
@@ -165,7 +165,10 @@ def mean_usage(results: Results, name: str) -> float | None:
 
 
 def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tuple[Estimate, bool]:
-    """A person has one try, and a model as many as fit. It also says if too few were recorded."""
+    """Returns the share that is solved in `budget` seconds, and whether that is a lower bound.
+
+    A person has one try. A model has as many as fit, which may be more than were recorded.
+    """
     shares, is_capped = [], False
     for puzzle in puzzles:
         attempts = puzzle.attempts
@@ -180,10 +183,10 @@ def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tu
 
 
 def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bool]]:
-    """By panel, model and budget.
+    """Returns the scores of `within` by panel, model and budget.
 
-    A task has a panel for each set of puzzles that was answered, with all who answered the whole of
-    it. So people who solved a few puzzles meet the models on those, and the models keep their own.
+    There is one panel for each test set. It shows the models that answered every puzzle in it.
+    So people who answered a few puzzles are compared with the models on those few.
     """
     by_task: dict[str, dict[str, list[Record]]] = defaultdict(dict)
     for name, results in by_name.items():
@@ -209,7 +212,7 @@ def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bo
 
 
 def _budget_panels(timed: Mapping[str, list[Record]]) -> dict[str, tuple[Identities, list[str]]]:
-    """Each title's puzzles and results. Those that would be alone share a panel."""
+    """Returns each panel's puzzles and results. Results that would be alone share one panel."""
     answered = {name: frozenset(map(identity, records)) for name, records in timed.items()}
     candidates = dict.fromkeys([*answered.values(), frozenset.intersection(*answered.values())])
     members = {
@@ -256,13 +259,13 @@ def short_name(name: str) -> str:
 
 
 def sampler_of(results: Results, ignored: str = "") -> dict[str, str]:
-    """The settings that can change an answer, each as `name=value`."""
+    """Returns the settings that can change an answer, each as `name=value`."""
     settings = (results.manifest.get("sampler") or {}).items()
     return {key: f"{key}={value}" for key, value in settings if key not in ("keep_steps", ignored)}
 
 
 def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
-    """The models' names, each with what tells it from its namesakes, except for one setting."""
+    """Returns the models' names, with whatever tells namesakes apart, except one setting."""
     names = [short_name(results.manifest["model"]["name"]) for results in loaded]
     samplers = [set(sampler_of(results, ignored).values()) for results in loaded]
     shared = {

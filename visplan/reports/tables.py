@@ -9,7 +9,7 @@ from itertools import combinations, product
 from operator import itemgetter
 from pathlib import Path
 from statistics import correlation
-from typing import Self
+from typing import NamedTuple, Self
 
 from visplan.common.files import write_text
 from visplan.evaluation.metrics import holm, paired_interval, paired_p_value, weighted_mean
@@ -19,7 +19,15 @@ from visplan.puzzles.registry import task_named
 from visplan.reports import comparison, scaling, seeds, text
 from visplan.reports.comparison import ByName, TestSets, identity, is_baseline, is_people, weighted
 
-Value = str | int | float | None
+
+class Bounds(NamedTuple):
+    """What a table has in place of a score that is not known."""
+
+    at_least: float
+    at_most: float
+
+
+Value = str | int | float | Bounds | None
 Row = dict[str, Value]
 
 _MOST_FOR_ALL_PAIRS = 8
@@ -51,10 +59,13 @@ class Table:
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, Value]], digits: int = 1) -> Self:
-        """From rows that name their columns. A row may leave some out."""
+        """Makes a table of rows that name their columns. A row may leave some out."""
         rows = list(rows)
         headings = list(dict.fromkeys(heading for row in rows for heading in row))
-        headings.sort(key=lambda heading: heading.lower() == "notes")  # last, as they are long
+        # Notes stand beside the score's interval, where no reader of a wide table can miss them.
+        if "Notes" in headings and "High" in headings:
+            headings.remove("Notes")
+            headings.insert(headings.index("High") + 1, "Notes")
         return cls(headings, [[row.get(heading) for heading in headings] for row in rows], digits)
 
     @property
@@ -64,6 +75,8 @@ class Table:
         return [all(_FIGURES.fullmatch(self.shown(v)) for v in column) for column in columns]
 
     def shown(self, value: Value) -> str:
+        if isinstance(value, Bounds):
+            return "–".join(map(self.shown, value))
         if not isinstance(value, float):
             return "" if value is None else " ".join(str(value).split())
         fixed = f"{value:.{self.digits}f}"
@@ -72,9 +85,18 @@ class Table:
         return f"{value:.{2 if abs(value) < 1 else 5}g}" if is_misleading else fixed
 
     def csv(self) -> str:
+        """Bounds get two columns of their own, so that a score's column holds only numbers."""
+        headings, rows = list(self.headings), [list(row) for row in self.rows]
+        for column, heading in enumerate(self.headings):
+            if any(isinstance(row[column], Bounds) for row in rows):
+                headings += [f"{heading} at least", f"{heading} at most"]
+                for row in rows:
+                    value = row[column]
+                    row += value if isinstance(value, Bounds) else [None, None]
         buffer = io.StringIO()
-        rows = (self.headings, *self.rows)
-        csv.writer(buffer, lineterminator="\n").writerows(map(_for_csv, row) for row in rows)
+        writer = csv.writer(buffer, lineterminator="\n")
+        writer.writerow(map(_for_csv, headings))
+        writer.writerows(map(_for_csv, row) for row in rows)
         return buffer.getvalue()
 
     def markdown(self) -> str:
@@ -102,6 +124,8 @@ class Table:
 
 def _for_csv(value: Value) -> Value:
     """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, Bounds):
+        return None
     if isinstance(value, float):
         return round(value, 8)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
@@ -205,20 +229,10 @@ def detail_tables(by_name: ByName) -> dict[str, Table]:
 
 def score_columns(scores: Scores, k: int) -> Row:
     """Returns the columns that every table of scores has."""
-    row = _percent(["PASS@1", "Low", "High"], _with_ends(scores, "pass@1"))
-    row |= _percent([f"PASS@{k}", "Chance"], [scores[f"pass@{k}"], scores["chance"]["pass@1"]])
-    return row | {"Puzzles": text.puzzle_count(scores)} | _bounds(scores, k) | _notes(scores)
-
-
-def _bounds(scores: Scores, k: int, name_of_k: str = "") -> Row:
-    """Returns the columns that stand in for PASS@1 and PASS@k while those are not known."""
-    if not scores["bounds"]:
-        return {}
-    row = _percent(["PASS@1 at least", "PASS@1 at most"], scores["bounds"]["pass@1"])
-    if k > 1:
-        name = f"PASS@{name_of_k or k}"
-        row |= _percent([f"{name} at least", f"{name} at most"], scores["bounds"][f"pass@{k}"])
-    return row
+    row = _with_interval(["PASS@1", "Low", "High"], scores, 1)
+    row[f"PASS@{k}"] = _score(scores, k)
+    row |= _percent(["Chance"], [scores["chance"]["pass@1"]])
+    return row | {"Puzzles": text.puzzle_count(scores)} | _notes(scores)
 
 
 def _notes(scores: Scores, heading: str = "Notes") -> Row:
@@ -231,8 +245,18 @@ def _percent(headings: Sequence[str], shares: Iterable[float | None]) -> Row:
     return {name: None if share is None else round(100.0 * share, 8) + 0 for name, share in pairs}
 
 
-def _with_ends(scores: Scores, name: str) -> list[float | None]:
-    return [scores[name], *scores["intervals"].get(name, [None, None])]
+def _score(scores: Scores, k: int) -> float | Bounds:
+    """Returns PASS@k in %, or else its bounds."""
+    name = f"pass@{k}"
+    if scores[name] is None:
+        return Bounds(*(round(100.0 * end, 8) for end in scores["bounds"][name]))
+    return round(100.0 * float(scores[name]), 8)
+
+
+def _with_interval(headings: Sequence[str], scores: Scores, k: int) -> Row:
+    """Returns PASS@k and the two ends of its interval, under these three headings."""
+    ends = scores["intervals"].get(f"pass@{k}", [None, None])
+    return {headings[0]: _score(scores, k)} | _percent(headings[1:], ends)
 
 
 def _leaderboard(sets: TestSets) -> Iterator[Row]:
@@ -243,12 +267,12 @@ def _leaderboard(sets: TestSets) -> Iterator[Row]:
             summary, training = results.summary, results.manifest["model"].get("training", {})
             k = summary["k"]
             row: Row = {"Test set": title, "Model": name}
-            row |= _percent(["PASS@1", "Low", "High"], _with_ends(summary, "pass@1")) | {"k": k}
-            row |= _percent(["PASS@k", "Low at k", "High at k"], _with_ends(summary, f"pass@{k}"))
+            row |= _with_interval(["PASS@1", "Low", "High"], summary, 1) | {"k": k}
+            row |= _with_interval(["PASS@k", "Low at k", "High at k"], summary, k)
             row |= _percent(["Chance", "Blind"], [summary["chance"]["pass@1"], blind])
             row["Puzzles"] = text.puzzle_count(summary)
             row["Training puzzles"] = training.get("distinct_puzzles")
-            row |= _bounds(summary, k, "k") | _notes(summary)
+            row |= _notes(summary)
             amaze_score = summary["metrics"].get(AMAZE_METRIC)
             if amaze_score is not None:
                 row[text.AMAZE_NAME] = 100.0 * amaze_score
@@ -331,14 +355,13 @@ def _p_value(p: float) -> str:
 
 def _by_group(by_name: ByName) -> Iterator[Row]:
     for name, results in by_name.items():
+        k = results.summary["k"]
         for scores in results.summary["by_cell"]:
-            shares = *_with_ends(scores, "pass@1"), scores["chance"]["pass@1"]
-            group = {field.title(): scores[field] for field in CELL}
-            group["Puzzles"] = text.puzzle_count(scores)
-            row = {"Model": name, **group, **_percent(["PASS@1", "Low", "High", "Chance"], shares)}
-            last = text.headline_names(results)[-1]
-            row |= _percent([last.upper()], [scores[last]])
-            yield row | _bounds(scores, results.summary["k"]) | _notes(scores)
+            row: Row = {"Model": name} | {field.title(): scores[field] for field in CELL}
+            row["Puzzles"] = text.puzzle_count(scores)
+            row |= _with_interval(["PASS@1", "Low", "High"], scores, 1)
+            row |= _percent(["Chance"], [scores["chance"]["pass@1"]])
+            yield row | {f"PASS@{k}": _score(scores, k)} | _notes(scores)
 
 
 def _failures(by_name: ByName) -> Iterator[Row]:

@@ -21,7 +21,7 @@ from visplan.reports.comparison import (
     is_people,
 )
 
-MARK_LEGEND = "! answers are missing there, or over 5% were refused, cut off or unreadable"
+MARK_LEGEND = "! marks where answers are missing, or over 5% were refused, cut off or unreadable"
 AMAZE_NAME = "Pass score as AMAZE's published code computes it"
 
 _FEW_PUZZLES = 100
@@ -36,7 +36,7 @@ def rounded(share: float, digits: int) -> str:
 
 
 def percent(scores: Scores, name: str, digits: int = 1) -> str:
-    """The score, or its bounds while attempts are missing."""
+    """Returns the score, or its bounds while attempts are missing."""
     values = scores["bounds"][name] if scores[name] is None else [scores[name]]
     return "–".join(rounded(value, digits) for value in values)
 
@@ -99,13 +99,13 @@ def extent(results: Results) -> str:
 
 
 def drawings(results: Results) -> int:
-    """Those that could be corrected: older verifiers corrected none, and did not record it."""
+    """Counts the drawings that could have been corrected. Older verifiers corrected none."""
     ran = (record for record in results.records if record["failure"] != "error")
     return sum("file" in record and "correction" in record for record in ran)
 
 
 def notes(results: Results) -> Iterator[str]:
-    """What stands beside plain PASS@k."""
+    """Yields the lines that follow plain PASS@k."""
     summary = results.summary
     for mean in summary["means"]:
         questions = ", ".join(mean["questions"])
@@ -142,13 +142,13 @@ def notes(results: Results) -> Iterator[str]:
 
 
 def warnings(results: Results, quotes: int = 3) -> Iterator[str]:
-    """What a reader must know before using the numbers. It quotes that many unread replies."""
+    """Yields what a reader must know to use the numbers, with `quotes` unreadable replies."""
     yield from results.verifier_warnings()
     yield from (f"{each.fact} {each.advice}".rstrip() for each in _warnings(results, quotes))
 
 
 def shared_warnings(by_name: ByName) -> Iterator[str]:
-    """Those of several results. Each kind is given once, with the results that it is about."""
+    """Yields the warnings of several results, each kind once, with the results it is about."""
     if len(by_name) == 1:
         yield from warnings(next(iter(by_name.values())))
         return
@@ -270,7 +270,7 @@ def _about_the_data(summary: Scores) -> Iterator[_Warning]:
 
 
 def _unread(results: Results) -> Iterator[str]:
-    """Distinct replies that gave no answer."""
+    """Yields the distinct replies that gave no answer."""
     unsolved = (r for r in results.records if r["reason"] in (*UNREADABLE, "cut_off"))
     seen = set()
     for record in in_full(results, (record for record in unsolved if "text" in record)):
