@@ -49,6 +49,8 @@ def hub_serving(repositories, home, gated=()):
                 return self.reply(401, b"{}", {"X-Error-Code": "GatedRepo"})
             if match[2] == "resolve":
                 name = match[3].partition("/")[2]
+                if name not in files:
+                    return self.reply(404, b"{}", {"X-Error-Code": "EntryNotFound"})
                 if self.command == "GET":
                     fetched.append(name)
                 return self.reply(200, files[name], {"X-Repo-Commit": commit, "ETag": hashes[name]})

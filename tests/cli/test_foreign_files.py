@@ -235,7 +235,10 @@ def test_answers_inside_the_output_folder_are_scored_and_kept(here, folder):
     [
         ("", "score --data plans --answers told/records.jsonl --out told"),
         ("", "vote told guessed --data plans --out told"),
-        ("export mazes --format folders --out out", "export out --format diffsynth --out out"),
+        (
+            "export mazes --format folders --split test --out out",
+            "export out --format diffsynth --out out",
+        ),
         ("", "solve {drawing} --out {drawing}"),
     ],
 )

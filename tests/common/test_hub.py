@@ -1,5 +1,7 @@
 import errno
+import json
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -56,23 +58,52 @@ def offline(monkeypatch):
     return lambda: monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
-def cache_by_file(name, kind, files, revision=COMMIT):
+def cache_by_file(name, kind, files):
     """As `load_dataset` and `from_pretrained` do, which leaves no list of files."""
     from huggingface_hub import hf_hub_download
 
     for file in files:
-        hf_hub_download(name, file, repo_type=kind, revision=revision)
+        hf_hub_download(name, file, repo_type=kind)
+
+
+@every_choice
+def test_a_model_that_another_library_cached_opens_offline(fetched, offline, include):
+    cache_by_file("lab/open", "model", ["a.txt"])
+    offline()
+    assert (download("lab/open", "model", include) / "a.txt").read_text() == "a.txt"
 
 
 @every_kind
-@every_choice
-@pytest.mark.parametrize("revision", [COMMIT, "main"])
-def test_what_another_library_cached_opens_offline(fetched, offline, kind, include, revision):
-    cache_by_file("lab/open", kind, ["a.txt"], revision)
+@pytest.mark.parametrize("asked", [None, "main", "v2"])
+def test_a_cached_commit_never_stands_in_for_another_revision(fetched, offline, kind, asked):
+    folder = download("lab/open", kind, revision=COMMIT)
     offline()
-    assert (download("lab/open", kind, include) / "a.txt").read_text() == "a.txt"
-    with pytest.raises(UserError, match="--revision v2"):
-        download("lab/open", kind, include, revision="v2")
+    assert download("lab/open", kind, revision=COMMIT) == folder
+    with pytest.raises(UserError, match="hf download lab/open"):
+        download("lab/open", kind, revision=asked)
+
+
+@pytest.mark.parametrize(
+    ("paths", "cached", "problem"),
+    [
+        (None, ["a.txt"], "nothing shows that its cache is whole"),
+        (["*.txt"], ["a.txt"], "nothing shows that its cache is whole"),
+        (["a.txt", "b.txt"], ["a.txt"], "lacks b.txt"),
+        (["a.txt", "b.txt"], ["a.txt", "b.txt"], None),
+        (["x-*"], ["x-00000-of-00001.parquet"], None),
+        (["x-*", "y-*"], ["x-00000-of-00001.parquet"], "nothing shows"),
+    ],
+)
+def test_data_that_another_library_cached_opens_only_if_it_is_whole(
+    fetched, tmp_path, offline, paths, cached, problem
+):
+    header = {"configs": [{"config_name": "default", "data_files": paths}]} if paths else {}
+    (tmp_path / "repository/README.md").write_text(f"---\n{json.dumps(header)}\n---\n")
+    (tmp_path / "repository/x-00000-of-00001.parquet").write_text("rows")
+    cache_by_file("lab/open", "dataset", ["README.md", *cached])
+    offline()
+    with pytest.raises(UserError, match=problem) if problem else nullcontext():
+        assert (download("lab/open", "dataset") / cached[-1]).is_file()
 
 
 def test_puzzles_that_another_library_cached_open_offline(tmp_path, offline):

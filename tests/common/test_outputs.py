@@ -9,7 +9,7 @@ import pytest
 
 from visplan.common import files
 from visplan.common.errors import UserError
-from visplan.common.outputs import FILE_LIST, OutputFolder, atomic_folder
+from visplan.common.outputs import FILE_LIST, OutputFolder, export_folder
 
 
 @pytest.fixture
@@ -108,25 +108,11 @@ def test_a_list_names_nothing_outside_its_folder(out, tmp_path):
     assert (tmp_path / "mine").exists()
 
 
-def test_a_folder_that_fails_half_way_leaves_the_old_one(tmp_path):
-    def write(text, fails):
-        with atomic_folder(tmp_path / "result") as folder:
-            (folder / "file").write_text(text)
-            if fails:
-                raise OSError("disk full")
-
-    write("old", fails=False)
-    with pytest.raises(OSError, match="disk full"):
-        write("new", fails=True)
-    assert [path.name for path in tmp_path.iterdir()] == ["result"]
-    assert (tmp_path / "result/file").read_text() == "old"
-
-
 def test_commands_that_share_a_folder_keep_each_others_files(out):
     out.reserve("records").write_text("1")
     out.take("report.json", [], ["index"])
     for text in "12":
-        with atomic_folder(out.path) as folder:
+        with export_folder(out.path) as export, export.replacing() as folder:
             put(folder, {"weights": text})
     assert out.listed("*") == ["records"]
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from tests.helpers import contents, generated, lines_in
 from tests.pairs import save_as_spreadsheet, write_pairs
+from visplan.common.files import claimed
 from visplan.data import generate_dataset
 from visplan.data.pair_sources import PairLayout
 from visplan.data.sources import open_source
@@ -88,9 +89,22 @@ def test_nothing_is_replaced_unasked_or_half_written(visplan, mazes):
     assert "no validation split" in export(mazes, "--format verl --split validation --out new")
     assert "--out DIR" in export(mazes, "--format verl --hub me/mazes")
     generate_dataset("keydoor", count=1, split="test", out="worlds")
-    assert "no drawn answer" in export("worlds", "--format folders --out out --overwrite")
+    replace = "--out out --overwrite"
+    assert "no drawn answer" in export("worlds", f"--format folders --split test {replace}")
+    for only_tests in ("worlds", "amaze-maze"):
+        assert "with --split" in export(only_tests, f"--format verl {replace}")
+    with claimed(Path("out")):
+        assert "Another command" in export(mazes, f"--format verl {replace}")
+    Path("out/.lock").unlink()
     assert contents("out") == before
-    assert "only test puzzles" in export("worlds", "--format verl --out out --overwrite", status=0)
+    assert not Path("new").exists()
+
+    caption = next(Path("out/target").glob("*.txt"))
+    original = caption.read_text()
+    caption.write_text("An example that would stay among the next split's.")
+    assert "edited" in export(mazes, f"--format folders --split test {replace}")
+    caption.write_text(original)
+    export("worlds", f"--format verl --split test {replace}", status=0)
     assert sorted(file.name for file in Path("out").glob("[!.]*")) == ["reward.py", "test.parquet"]
 
 

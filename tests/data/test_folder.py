@@ -1,12 +1,19 @@
+import shutil
 from pathlib import Path
 
 import datasets
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
+from tests.compatibility.record import RELEASED
 from tests.helpers import contents, generated, json_in
+from tests.hub import hub_in_process
 from visplan.common.errors import UserError
 from visplan.data import generate_dataset, open_data
+from visplan.data.pair_sources import PairLayout
 from visplan.data.parquet import COLUMNS
+from visplan.data.sources import open_source
 
 GENERATE = "generate maze --shape square,circle --size 4-5 --cell-px 10 --out mazes".split()
 
@@ -81,6 +88,50 @@ def test_damaged_and_missing_data_is_named(visplan, tmp_path):
         open_data("mazes")
 
 
+@pytest.mark.parametrize("made", ["today", "earlier", "earlier, edited", "without split.json"])
+def test_a_generated_folder_is_read_by_its_own_list_of_files(visplan, tmp_path, made):
+    folder = Path("all/mazes")
+    if made.startswith("earlier"):
+        shutil.copytree(RELEASED / "data/mazes", folder)
+    else:
+        visplan(*GENERATE[:-1], folder, *"--count 1 --split test --workers 1".split())
+    description = folder / "test/split.json"
+    if made == "earlier, edited":
+        description.write_text(description.read_text().replace('"seed": 0', '"seed": 1'))
+    elif made == "without split.json":
+        description.unlink()
+    (own,) = folder.glob("test/*.parquet")
+    rows = pq.read_table(own)
+    pq.write_table(rows.slice(0, 3), own)  # an edit in place is simply read
+    (folder / "test/old").mkdir()
+    for stray in ("test/mine", "test/test-00000000-00000", "test/old/copy", "test-copy"):
+        pq.write_table(rows.slice(3), folder / f"{stray}.parquet")
+
+    names = [folder, "all", "all:mazes", f"{folder}:default", "me/mazes", "me/mazes:default"]
+    if description.exists():
+        names.append(folder / "test")
+    with hub_in_process({"me/mazes": folder}, tmp_path / "home") as fetched:
+        for name in names:
+            assert [example.id for example in open_data(name)] == rows["id"].to_pylist()[:3], name
+    assert [name for name in fetched if name.endswith("parquet")] == [f"test/{own.name}"]
+    own.unlink()
+    with hub_in_process({"me/mazes": folder}, tmp_path / "another home"):
+        for name in names:
+            with pytest.raises(UserError, match=f"lacks its file .*{own.name}"):
+                open_data(name)
+
+
+def test_a_split_of_several_files_is_listed_and_made_again_if_one_is_lost(visplan, monkeypatch):
+    monkeypatch.setattr("visplan.data.folder.ROWS_IN_A_FILE", 32)
+    visplan(*GENERATE, "--count", 9, "--workers", 1)
+    before = contents("mazes")
+    _, last = json_in("mazes/train/split.json")["files"]
+    Path("mazes/train", last).unlink()
+    visplan(*GENERATE, "--count", 9, "--workers", 1)
+    assert contents("mazes") == before
+    assert len(open_data("mazes", "train")) == 36
+
+
 def test_the_function_returns_the_rows_that_the_command_writes(visplan):
     visplan(*GENERATE, "--count", 2, "--split", "test")
     settings = {"shape": "square,circle", "size": "4-5", "cell_px": 10, "count": 2, "split": "test"}
@@ -105,3 +156,16 @@ def test_a_tasks_own_flags_are_described_and_taken_in_any_order(visplan):
     assert stored == json_in("last/train/split.json")
     assert (stored["settings"]["algorithm"], stored["settings"]["min_path"]) == (["prim"], 8)
     assert "key 'algorithm'" in visplan("generate", "queens", *flags, "--out", "no", status=2).err
+
+
+@pytest.mark.parametrize(("other", "role"), [("output", "target_image"), ("captions", "prompt")])
+def test_two_folders_of_pairs_with_one_role_are_not_chosen_between(tmp_path, other, role):
+    for name in ("control", "target", "prompt", other):
+        (tmp_path / name).mkdir()
+        if name in ("prompt", "captions"):
+            (tmp_path / name / "a.txt").write_text(name)
+        else:
+            Image.new("RGB", (8, 8), len(name)).save(tmp_path / name / "a.png")
+    with pytest.raises(UserError, match=f" and {other}/ could each hold the {role}"):
+        open_source(str(tmp_path), "train", PairLayout("drawn"))
+    assert len(open_source(str(tmp_path), "train", PairLayout("drawn", {role: other}))) == 1

@@ -11,6 +11,7 @@ from PIL import Image
 from tests.helpers import contents, json_in, lines_in, scores_in
 from tests.hub import TOKEN, hub_in_process
 from tests.models.editors import tiny
+from visplan.common.files import claimed
 from visplan.puzzles.registry import task_named
 
 MAZES = "generate maze --size 4 --count 3 --cell-px 12 --out mazes --workers 1 --split".split()
@@ -40,9 +41,6 @@ def test_an_export_stands_alone_merged_or_not_and_its_snippet_runs(
         ):
             assert record.get("text") == before.get("text")
             assert record["mse_in"] == pytest.approx(before["mse_in"], abs=1e-4)
-        assert str(tmp_path).encode() not in b"".join(
-            data for path, data in contents(name).items() if path.suffix in (".json", ".md")
-        )
         exec(snippet(name), scope := {})
         assert isinstance(scope["reply"].answer, Image.Image if family == "builtin" else str)
     card = Path("merged/README.md").read_text()
@@ -76,6 +74,10 @@ def test_an_export_overwrites_only_an_export_and_only_when_asked(visplan):
     }.items():
         assert message in visplan("export", *arguments.split(), status=2).err
     assert contents(".") == before
+    with claimed(Path("out")):
+        assert (
+            "Another command" in visplan(*"export run --out out --overwrite".split(), status=2).err
+        )
     visplan(*"export run --out out --overwrite --merge".split())
     assert not Path("out/base").exists()
 
@@ -104,6 +106,10 @@ def test_models_and_datasets_go_to_a_hub_and_come_back(visplan, tmp_path):
         exec(snippet(Path(hf_hub_download("me/solver", "README.md")).parent), {})
         with patch.dict(os.environ, HF_TOKEN="hf_wrong"):
             assert "set HF_TOKEN" in visplan(*"export mazes --hub me/other".split(), status=2).err
+
+    # The Hub is gone, and with it the base's config files.
+    visplan(*"export run --out offline".split())
+    assert json_in("offline/visplan.json")["base"] == json_in("run/final/visplan.json")["base"]
 
     pushed = repositories["me/solver"]
     assert {path.name for path in pushed.iterdir() if path.is_file()} >= {".private", "README.md"}

@@ -138,8 +138,8 @@ def test_a_qlora_stack_of_an_earlier_release_keeps_the_merged_base_that_it_learn
         return len(next(each for each in model.modules() if hasattr(each, "lora_A")).lora_A)
 
     assert adapters_in("second") == 1
-    assert "only visplan loads this export" in visplan("export", "second", "--out", "out").err
-    assert adapters_in("out") == 1
-    assert "PeftModel" not in Path("out/README.md").read_text()
+    for source, *flags in ["second"], ["second", "--merge"], ["second/checkpoints/step-1", "--merge"]:
+        refused = visplan("export", source, "--out", "out", *flags, status=2)
+        assert "merged into 4-bit weights" in refused.err
     visplan("train", "second/config.yaml", "train.steps=2")
     assert json_in("second/final/visplan.json")["base"]["merged"]

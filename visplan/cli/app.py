@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from visplan import __version__
 from visplan.cli import check, evaluate, export, generate, play, report, solve, sweep, train
-from visplan.common.errors import NO_ROOM, UserError
+from visplan.common.errors import UserError, explaining_full_disk
 from visplan.common.stopping import StoppedError, stop_with_launcher
 
 _new_app = partial(
@@ -57,19 +57,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that knows only ASCII
     stop_with_launcher()
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
-        arguments = sys.argv[1:] if arguments is None else arguments
-        _app_for(arguments)(arguments, exit_on_error=False, print_error=False)
+        with explaining_full_disk("a file"):
+            _app_for(arguments)(arguments, exit_on_error=False, print_error=False)
     except (UserError, CycloptsError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except StoppedError as stop:
         print(stop, file=sys.stderr)
         sys.exit(stop.status)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        print(f"Error: {error}. Free some disk space, and run the command again.", file=sys.stderr)
-        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

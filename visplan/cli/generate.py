@@ -74,23 +74,15 @@ def generate(
 
 
 def command_for(task_name: str) -> Callable[..., None]:
-    """`generate`, with a flag and its help for each of this task's own settings."""
+    """Returns `generate` with a flag, and its help, for each of this task's own settings."""
     from visplan.puzzles.registry import generated_task
 
-    task, signature = generated_task(task_name), inspect.signature(generate)
+    task = generated_task(task_name)
+    signature = inspect.signature(generate)
     *flags, other_flags = signature.parameters.values()
-    for name, field in task.settings.model_fields.items():
+    for name in task.settings.model_fields:
         if name not in signature.parameters:
-            is_switch = field.annotation is bool
-            options = Parameter(
-                help=" ".join(filter(None, (field.description, _values_of(task.settings, name)))),
-                group=f"Flags of {task_name}",
-                negative=f"--no-{name.replace('_', '-')}" if is_switch else (),
-                show_default=False,
-                metavar="VALUE",
-            )
-            kind: Any = Annotated[(bool if is_switch else list[str]) | None, options]
-            flags.append(flags[-1].replace(name=name, annotation=kind, default=None))
+            flags.append(_flag(task_name, task.settings, name))
     summary, _, arguments = inspect.cleandoc(generate.__doc__ or "").split("\n\n")
     least, most = task.settings.side_limits
     facts = [
@@ -108,11 +100,28 @@ def command_for(task_name: str) -> Callable[..., None]:
     return command
 
 
+def _flag(task_name: str, settings: Any, name: str) -> inspect.Parameter:
+    field = settings.model_fields[name]
+    is_switch = field.annotation is bool
+    options = Parameter(
+        help=f"{field.description or ''} {_values_of(settings, name)}".strip(),
+        group=f"Flags of {task_name}",
+        negative=f"--no-{name.replace('_', '-')}" if is_switch else (),
+        show_default=False,
+        metavar="VALUE",
+    )
+    kind: Any = bool | None if is_switch else list[str] | None
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=None, annotation=Annotated[kind, options])
+
+
 def _values_of(settings: Any, name: str) -> str:
+    """Returns sentences that give a setting's choices and its default."""
     field = settings.model_fields[name]
     literals = [value for value in get_args(field.annotation) if isinstance(value, str)]
     sentences = []
-    if choices := settings.all_choices().get(name, literals):
+    choices = settings.all_choices().get(name, literals)
+    if choices:
         sentences.append(f"Choose from {', '.join(choices)}.")
     default = None if field.is_required() else field.get_default(call_default_factory=True)
     if default is not None:

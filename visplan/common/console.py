@@ -36,9 +36,10 @@ class ConsoleHandler(logging.Handler):
         # After `logging.basicConfig()`, the root logger prints the record itself.
         if any(getattr(other, "stream", None) is sys.stderr for other in logging.root.handlers):
             return
-        is_warning = record.levelno >= logging.WARNING
-        text = "Warning: " * is_warning + self.format(record)
-        console.print(text, style="yellow" if is_warning else None, soft_wrap=True)
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {self.format(record)}", style="yellow", soft_wrap=True)
+        else:
+            console.print(self.format(record), soft_wrap=True)
 
 
 def log_to_console() -> logging.Logger:
@@ -66,12 +67,16 @@ def warn(message: str) -> None:
 
 
 def duration(seconds: float) -> str:
-    """Such as "40 seconds", "12 minutes" or "3.5 hours"."""
+    """Returns a rough length of time, such as "40 seconds", "12 minutes" or "3.5 hours"."""
+    if seconds < 1.5:
+        return "1 second"
     if seconds < 120:
-        return f"{seconds:.0f} seconds" if seconds >= 1.5 else "1 second"
+        return f"{seconds:.0f} seconds"
     if seconds < 7200:
         return f"{seconds / 60:.0f} minutes"
-    return f"{seconds / 3600:.1f} hours" if seconds < 172_800 else f"{seconds / 86_400:.1f} days"
+    if seconds < 172_800:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 86_400:.1f} days"
 
 
 def progress_bar(shown: bool = True) -> progress.Progress:

@@ -1,19 +1,23 @@
 """The Hugging Face Hub: telling its ids from mistyped paths, downloading and uploading."""
 
+import glob
 import hashlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from visplan.common.console import warn
-from visplan.common.errors import NO_ROOM, UserError
+from visplan.common.errors import UserError, full_disk_reason
 from visplan.common.files import json_text, read_json
+from visplan.common.yaml_text import card_header
 
 RepoType = Literal["model", "dataset"]
 Include = list[str] | Callable[[list[str]], list[str]] | None
+Configs = dict[str, list[tuple[str, str]]]  # by name: pairs of a split and a pattern of files
 
 UPLOADED = ".visplan-uploaded"  # in a repository, it lists the files of the last export
 
@@ -29,7 +33,7 @@ def is_hub_id(name: str) -> bool:
 
 
 def could_be_hub_id(name: str) -> bool:
-    """So that a typo in a path sends nothing over the network."""
+    """It is false for a mistyped path, so that a typo sends nothing over the network."""
     return is_hub_id(name) and not Path(name).parent.is_dir()
 
 
@@ -40,7 +44,7 @@ def split_revision(name: str) -> tuple[str, str | None]:
 
 
 def commit_of(downloaded: Path) -> str:
-    """For a folder that `download` returned, or one inside it."""
+    """Returns the commit of a folder that `download` returned, or of one inside it."""
     return next(
         path.name for path in (downloaded, *downloaded.parents) if path.parent.name == "snapshots"
     )
@@ -53,22 +57,30 @@ def download(
     exclude: Sequence[str] = (),
     revision: str | None = None,
 ) -> Path:
-    """The repository's folder in the Hub cache. Without a network, what is already cached.
+    """Returns the repository's folder in the Hub cache, which serves alone without a network.
 
     `include` is glob patterns, or a function that chooses among the repository's file names.
     """
     from huggingface_hub import HfApi, constants, snapshot_download
-    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
-    api, options = HfApi(), dict[str, Any](repo_type=kind, revision=revision)
+    api = HfApi()
+    options: dict[str, Any] = {"repo_type": kind, "revision": revision}
     try:
         try:
             # With a timeout, because a compute node's firewall may drop the request in silence.
             api.repo_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT, **options)
         except Exception as error:
-            if folder := _cached(name, kind, include, exclude, revision):
+            folder = _snapshot(name, kind, revision)
+            problem = folder and _cache_problem(folder, name, kind, include, exclude)
+            if folder and not problem:
                 return folder
-            if type(error).__name__ != "ReadTimeout":  # the Hub is there, and only slow
+            is_only_slow = type(error).__name__ == "ReadTimeout"
+            if problem and not is_only_slow:
+                raise UserError(
+                    f"{name} cannot be fetched, and {problem}. "
+                    f"Run `{_command(name, kind, revision)}` on a node that can reach the Hub."
+                ) from error
+            if not is_only_slow:
                 raise
         if callable(include):
             include = include(api.list_repo_files(name, **options))
@@ -77,92 +89,133 @@ def download(
     except UserError:
         raise
     except Exception as error:
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            message = (
-                f"{name} is gated. Accept its licence on its Hub page, then set HF_TOKEN to a "
-                "token of that account, or run `hf auth login`."
-            )
-        elif isinstance(error, RevisionNotFoundError):
-            message = (
-                f"{name} has no revision '{revision}' on the Hub. If an adapter asks for it, "
-                "remove `base.revision` from its visplan.json: the weights are still compared."
-            )
-        # Xet's downloader reports a full disk in words alone.
-        elif getattr(error, "errno", None) in NO_ROOM or "No space left" in str(error):
-            message = f"The disk is too full for {name}. Set HF_HOME to a larger one."
-        else:
-            message = (
-                f"'{name}' is not a folder here, and no Hub {kind} of that name could be fetched. "
-                f"Check the path or the id; for a private or gated {kind}, set HF_TOKEN. On a "
-                f"node without a network, first run `{_command(name, kind, revision)}` on one that "
-                "has it."
-            )
-        raise UserError(message) from error
+        raise UserError(_why_not_fetched(error, name, kind, revision)) from error
+
+
+def _why_not_fetched(error: Exception, name: str, kind: RepoType, revision: str | None) -> str:
+    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return (
+            f"{name} is gated. Accept its licence on its Hub page, then set HF_TOKEN to a "
+            "token of that account, or run `hf auth login`."
+        )
+    if isinstance(error, RevisionNotFoundError):
+        return (
+            f"{name} has no revision '{revision}' on the Hub. If an adapter asks for it, "
+            "remove `base.revision` from its visplan.json: the weights are still compared."
+        )
+    if full_disk_reason(error):
+        return f"The disk is too full for {name}. Set HF_HOME to a larger one."
+    return (
+        f"'{name}' is not a folder here, and no Hub {kind} of that name could be fetched. "
+        f"Check the path or the id; for a private or gated {kind}, set HF_TOKEN. On a "
+        f"node without a network, first run `{_command(name, kind, revision)}` on one that has it."
+    )
 
 
 def _command(name: str, kind: RepoType, revision: str | None) -> str:
-    command = f"hf download {name}" + " --repo-type dataset" * (kind == "dataset")
-    return command + (f" --revision {revision}" if revision else "")
+    command = f"hf download {name}"
+    if kind == "dataset":
+        command += " --repo-type dataset"
+    if revision:
+        command += f" --revision {revision}"
+    return command
 
 
-def _cached(
-    name: str, kind: RepoType, include: Include, exclude: Sequence[str], revision: str | None
-) -> Path | None:
-    """The snapshot in the cache, whichever library put it there. It must lack no file."""
+def _snapshot(name: str, kind: RepoType, revision: str | None) -> Path | None:
+    """Returns the cached folder of exactly this revision, whichever library put it there."""
+    from huggingface_hub import constants
+    from huggingface_hub.file_download import repo_folder_name
+
+    root = Path(constants.HF_HUB_CACHE).expanduser().resolve()
+    stored = root / repo_folder_name(repo_id=name, repo_type=kind)
+    ref = stored / "refs" / (revision or "main")
+    commit = ref.read_text().strip() if ref.is_file() else revision
+    return next((path for path in stored.glob("snapshots/*") if path.name == commit), None)
+
+
+def _cache_problem(
+    folder: Path, name: str, kind: RepoType, include: Include, exclude: Sequence[str]
+) -> str | None:
+    """Returns why a cached snapshot cannot serve, or None if it has every wanted file."""
     from huggingface_hub import get_cached_repo_tree
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    if not (folder := _snapshot(name, kind, revision)):
-        return None
     present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    fetch = f"Run `{_command(name, kind, revision)}` on a node that can reach the Hub."
     try:
         tree = get_cached_repo_tree(name, repo_type=kind, revision=folder.name)
-        listed = [file.path for file in tree]
+        listed = {file.path for file in tree}
     except CachedRepoTreeNotFoundError:  # `load_dataset` and `from_pretrained` keep no list
-        listed = sorted(present.union(*map(_all_shards, present)))
-        _warn_once(
-            f"Using the cached files of {name} (commit {folder.name[:7]}), which may not be all "
-            f"that it has. {fetch}"
-        )
-    patterns = include(listed) if callable(include) else include
+        listed = present.union(*map(_all_shards, present))
+        if kind == "dataset":
+            # A model that lacks a file does not load, but data would only be fewer rows.
+            in_card = _files_in_card(folder / _CARD, present)
+            if not in_card:
+                return "nothing shows that its cache is whole"
+            listed |= in_card
+        else:
+            _warn_once(f"Using the files of {name} that another library has cached.")
+    patterns = include(sorted(listed)) if callable(include) else include
+    wanted = {file for file in listed if _matches(file, patterns or ["*"])}
     ignored = [*exclude, *_NEVER_NEEDED]
-    wanted = [f for f in listed if _matches(f, patterns or ["*"]) and not _matches(f, ignored)]
-    if missing := sorted(set(wanted) - present):
-        more = f" and {len(missing) - 1} more" * (len(missing) > 1)
-        raise UserError(
-            f"{name} cannot be fetched, and its cache lacks {missing[0]}{more}. {fetch}"
-        )
-    return folder
+    missing = sorted(file for file in wanted - present if not _matches(file, ignored))
+    if len(missing) > 1:
+        return f"its cache lacks {missing[0]} and {len(missing) - 1} more"
+    return f"its cache lacks {missing[0]}" if missing else None
+
+
+def _files_in_card(card: Path, present: Collection[str]) -> set[str]:
+    """Returns all the data files of a dataset, or none if its card leaves open how many it has."""
+    files = set()
+    for entries in card_configs(card).values():
+        for _, pattern in entries:
+            matches = files_matching(pattern, present)
+            is_counted = matches and all(map(_SHARD.fullmatch, matches))
+            if glob.has_magic(pattern) and not is_counted:
+                return set()
+            files.update(matches)
+    return files
+
+
+def card_configs(card: Path) -> Configs:
+    """Returns each config in a dataset's card, as its splits' names with patterns of files."""
+
+    def as_list(value: Any) -> list[Any]:
+        return value if isinstance(value, list) else [value]
+
+    configs = defaultdict(list)
+    try:
+        for config in card_header(card).get("configs", ()):
+            for entry in as_list(config.get("data_files", "*")):
+                if isinstance(entry, str):
+                    entry = {"split": "", "path": entry}
+                for path in as_list(entry["path"]):
+                    pattern = Path(config.get("data_dir", ""), path).as_posix()
+                    configs[str(config["config_name"])].append((str(entry["split"]), pattern))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"The `configs` in the header of {card} are damaged: {error}.") from error
+    return dict(configs)
+
+
+def files_matching(pattern: str, present: Collection[str]) -> list[str]:
+    """Returns the files that a card's pattern stands for. A plain name does so even if missing."""
+    if not glob.has_magic(pattern):
+        return [pattern]
+    return sorted(file for file in present if _matches(file, [pattern, pattern.replace("**/", "")]))
 
 
 def _matches(file: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(file, pattern) for pattern in patterns)
 
 
-def _snapshot(name: str, kind: RepoType, revision: str | None) -> Path | None:
-    from huggingface_hub import constants
-    from huggingface_hub.file_download import repo_folder_name
-
-    root = Path(constants.HF_HUB_CACHE).expanduser().resolve()
-    stored = root / repo_folder_name(repo_id=name, repo_type=kind)
-    snapshots = {path.name: path for path in stored.glob("snapshots/*")}
-    if (ref := stored / "refs" / (revision or "main")).is_file():
-        revision = ref.read_text().strip()
-    if revision or not snapshots:
-        return snapshots.get(revision or "")
-    # A download by commit leaves no note of which commit is the main branch.
-    newest = max(snapshots.values(), key=lambda path: path.stat().st_mtime)
-    _warn_once(f"{name} cannot be fetched, so its last cached commit is used: {newest.name[:7]}.")
-    return newest
-
-
 def _all_shards(file: str) -> list[str]:
     """`test-00001-of-00003.parquet` names its fellows. Datasets count from 0, weights from 1."""
-    if not (match := _SHARD.fullmatch(file)):
+    match = _SHARD.fullmatch(file)
+    if match is None:
         return []
     start, number, end, total = match.groups()
-    first = int(file.endswith((".safetensors", ".bin")))
+    first = 1 if file.endswith((".safetensors", ".bin")) else 0
     return [f"{start}{n:0{len(number)}}{end}" for n in range(first, first + int(total))]
 
 
@@ -170,15 +223,14 @@ _warn_once = cache(warn)
 
 
 def publish(
-    folder: Path,
+    contents: Mapping[str, Path | bytes],
     name: str,
     kind: RepoType,
     public: bool,
     overwrite: bool,
-    only: Collection[str] | None = None,
     unlisted: Sequence[str] = (),
 ) -> str:
-    """Uploads the folder, or `only` these files, over an earlier export. Returns its address.
+    """Uploads exactly these files, by name, over an earlier export. Returns its address.
 
     The repository's other files stay. `unlisted` are the patterns of an earlier release's export,
     which has no list of its files. The first of them shows that a repository holds one.
@@ -188,13 +240,8 @@ def publish(
 
     # OSError, and the error of its HTTP client, which is httpx or httpx2 by the library's version.
     failures: tuple[Any, ...] = (*HfHubHTTPError.__bases__, ValueError)
-    paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
-    new = {
-        file: path
-        for file, path in paths.items()
-        if path.is_file() and "/." not in f"/{file}" and (only is None or file in only)
-    }
-    record = {"files": list(new), "card": _CARD in new and _sha256(new[_CARD])}
+    card = _sha256(contents[_CARD]) if _CARD in contents else None
+    uploads = {**contents, UPLOADED: json_text({"files": list(contents), "card": card}).encode()}
     api = HfApi()
     try:
         address = api.create_repo(name, repo_type=kind, private=not public, exist_ok=True)
@@ -205,18 +252,18 @@ def publish(
         if present and not overwrite:
             raise UserError(f"{name} already holds files. Replace an export with --overwrite.")
         fetch = partial(api.hf_hub_download, name, repo_type=kind, revision=found.sha)
-        ours = _exported(present, unlisted, lambda file: Path(str(fetch(file))), record["card"])
-        if theirs := sorted(present.intersection(new) - ours):
+        ours = _exported(present, unlisted, lambda file: Path(str(fetch(file))), card)
+        theirs = sorted(present.intersection(contents) - ours)
+        if theirs:
             raise UserError(
                 f"{name} holds {theirs[0]}, which visplan did not write, or which has been edited "
                 "since. Rename or delete it there, or choose another name."
             )
-        contents: dict[str, Path | bytes] = {**new, UPLOADED: json_text(record).encode()}
         api.create_commit(
             name,
             [
-                *map(CommitOperationDelete, sorted(ours.difference(new))),
-                *(CommitOperationAdd(file, content) for file, content in contents.items()),
+                *map(CommitOperationDelete, sorted(ours.difference(contents))),
+                *(CommitOperationAdd(file, content) for file, content in uploads.items()),
             ],
             repo_type=kind,
             commit_message="Export from visplan",
@@ -234,7 +281,7 @@ def publish(
 def _exported(
     present: set[str], unlisted: Sequence[str], fetch: Callable[[str], Path], new_card: object
 ) -> set[str]:
-    """The repository's files that visplan wrote. Only the card is checked for edits."""
+    """Returns the repository's files that visplan wrote. Only the card is checked for edits."""
     if UPLOADED in present:
         record = read_json(fetch(UPLOADED))
         ours = present.intersection(record.get("files", ()))
@@ -245,5 +292,6 @@ def _exported(
     return {file for file in present if any(fnmatchcase(file, p) for p in (_CARD, *unlisted))}
 
 
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _sha256(content: Path | bytes) -> str:
+    data = content if isinstance(content, bytes) else content.read_bytes()
+    return hashlib.sha256(data).hexdigest()

@@ -50,8 +50,9 @@ Several = Annotated[tuple[T, ...], BeforeValidator(as_list), Field(min_length=1)
 
 
 def check_choices(names: Iterable[str], choices: Iterable[str]) -> tuple[str, ...]:
-    """For validators: the names in lower case, without repeats."""
-    known, lowered = list(choices), tuple(dict.fromkeys(name.lower() for name in names))
+    """Returns the names in lower case and without repeats. A validator calls it."""
+    known = list(choices)
+    lowered = tuple(dict.fromkeys(name.lower() for name in names))
     for name in lowered:
         if name not in known:
             raise ValueError(f"'{name}' is unknown. {suggestion(name, known)}")
@@ -59,19 +60,20 @@ def check_choices(names: Iterable[str], choices: Iterable[str]) -> tuple[str, ..
 
 
 def check_magnitude(name: str, value: object) -> None:
-    """For validators. `name` is a key, or `Class.key` where the key has several meanings."""
+    """Refuses an absurd number. `name` is a key, or `Class.key` if that has several meanings."""
     if not isinstance(value, int | float):
         return
     key = name.rpartition(".")[2]
     limit = _LARGEST_OF.get(name) or _LARGEST_OF.get(key, _LARGEST)
     if not abs(value) <= limit:
         raise ValueError(f"{_shown(value)} is out of range. The limit is {limit:,}.")
-    if 0 < abs(value) < (least := 1 if key in ("cell_px", "gap_px") else _SMALLEST):
+    least = 1 if key in ("cell_px", "gap_px") else _SMALLEST
+    if 0 < abs(value) < least:
         raise ValueError(f"{value} is too small. The least is {least}.")
 
 
 def check_numbers(**values: object) -> None:
-    """The same limits, for arguments that are in no settings."""
+    """Applies the same limits to arguments that are in no settings."""
     for name, value in values.items():
         try:
             check_magnitude(name, value)
@@ -97,7 +99,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
+        if not isinstance(values, Mapping):
+            return values
+        for key in values:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
         return values
@@ -134,7 +138,7 @@ def _explain(error: ValidationError) -> str:
 
 
 def differences(old: object, new: object, place: str = "") -> list[str]:
-    """One `dotted.key: old -> new` line for each value that differs in two JSON values."""
+    """Returns a `dotted.key: old -> new` line for each value that differs in two JSON values."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):

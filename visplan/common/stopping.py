@@ -30,7 +30,9 @@ class StoppedError(Exception):
 
 class StopRequests:
     def __init__(self, distributed: DistributedContext, at_once: bool) -> None:
-        self._distributed, self._at_once, self.signalled = distributed, at_once, 0
+        self._distributed = distributed
+        self._at_once = at_once
+        self.signalled = 0  # the number of the last signal
 
     def note(self, number: int, _frame: object) -> None:
         # A launcher repeats the Ctrl-C that its processes have already had.
@@ -42,14 +44,14 @@ class StopRequests:
         self.signalled = number
 
     def own(self) -> int:
-        """The exit status that this process has been asked to stop with, or 0."""
+        """Returns the exit status that this process has been asked to stop with, or 0."""
         file = os.environ.get(STOP_FILE_VARIABLE)
         if self.signalled:
             return 128 + self.signalled
         return _TRY_AGAIN if file and Path(file).exists() else 0
 
     def agreed(self) -> int:
-        """The same for every process. All must ask together."""
+        """Returns one status for every process. All must ask together."""
         return max(self._distributed.gather([self.own()]))
 
 
@@ -67,14 +69,14 @@ def stop_requests(distributed: DistributedContext, at_once: bool = False) -> Ite
 
 
 def ignore_stop_requests(_worker: int) -> None:
-    """For loader processes, which must outlive the step that their trainer is finishing."""
+    """Lets a loader process outlive the step that its trainer is finishing."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     exit_with_parent()
 
 
 def child_environment() -> dict[str, str]:
-    """Variables that make the visplan commands below this process stop when it is gone."""
+    """Returns variables that make the visplan commands below this process stop when it is gone."""
     return {_PARENT_VARIABLE: str(os.getpid())}
 
 
@@ -82,7 +84,8 @@ def stop_with_launcher() -> None:
     """If the sweep or torchrun that started this command is gone, it saves its work and stops."""
     named = os.environ.pop(_PARENT_VARIABLE, "")
     launchers = [int(named)] if named.isdigit() else []
-    launchers += [os.getppid()] if "TORCHELASTIC_RUN_ID" in os.environ else []
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        launchers.append(os.getppid())
     if not launchers:
         return
     import psutil

@@ -14,13 +14,14 @@ import pyarrow.parquet as pq
 from visplan import __version__
 from visplan.common.answers import Form
 from visplan.common.console import progress_bar, warn
+from visplan.common.content import picture_digest
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import read_json_lines, read_text, write_json
-from visplan.common.outputs import EXPORT_LIST, OutputFolder, atomic_folder, is_bookkeeping
+from visplan.common.outputs import OutputFolder, export_folder
 from visplan.common.parallel import batched
 from visplan.common.pictures import png_bytes
 from visplan.data.pair_sources import PairLayout
-from visplan.data.pairs import PairSet
+from visplan.data.pairs import PUZZLE_KEYS, PairSet
 from visplan.data.prompting import PromptFormat
 from visplan.data.sets import PuzzleSet
 from visplan.data.sources import open_source
@@ -91,8 +92,8 @@ def _write_diffsynth(examples: Named, folder: Path, _place: _Place) -> None:
         writer.writerow(["image", "edit_image", "prompt"])
         for name, example in examples:
             control, target = _save_pictures(folder, name, example)
-            # A spreadsheet would run such a cell as a formula. A model hardly notices the space.
-            guard = " " * example.prompt.startswith(("=", "+", "-", "@"))
+            # A spreadsheet would run such a text as a formula. A model hardly notices the space.
+            guard = " " if example.prompt.startswith(("=", "+", "-", "@")) else ""
             writer.writerow([target, control, guard + example.prompt])
 
 
@@ -110,7 +111,8 @@ def _question(example: Example) -> dict[str, str]:
 
 def _write_messages(examples: Named, folder: Path, place: _Place) -> None:
     """LLaMA-Factory needs the picture's place marked in the text, and TRL needs it unmarked."""
-    (marked_folder := folder / "llamafactory").mkdir()
+    marked_folder = folder / "llamafactory"
+    marked_folder.mkdir()
     with (
         (folder / f"{place.split}.jsonl").open("w", encoding="utf-8") as plain,
         (marked_folder / "data.json").open("w", encoding="utf-8") as marked,
@@ -179,9 +181,17 @@ def export_data(
     """Writes one split, by default the training one, and returns its number of examples."""
     if format_name not in FORMATS:
         raise UserError(f"There is no format '{format_name}'. {suggestion(format_name, FORMATS)}")
+    with export_folder(out.expanduser().resolve()) as outputs:
+        _take_folder(outputs, Path(source).expanduser().resolve(), overwrite)
+        return _write_export(source, format_name, outputs, split)
+
+
+def _write_export(source: str, format_name: str, outputs: OutputFolder, split: Split | None) -> int:
     form, write = FORMATS[format_name]
-    outputs = OutputFolder(out := out.expanduser().resolve(), EXPORT_LIST)
-    _take_folder(outputs, Path(source).expanduser().resolve(), overwrite)
+    out = outputs.path
+    if format_name == "folders":
+        # Trainers read all of target/, so an edited example of the last export would join this one.
+        outputs.check_free(*map(glob.escape, outputs.listed("target")))
     examples = _open(source, split, PairLayout(form))
     if isinstance(examples, PairSet):
         if format_name == "verl":
@@ -189,39 +199,36 @@ def export_data(
     else:
         examples = PromptFormat(form).puzzles(examples)
     place = _Place(out, min(examples.splits, default=split or "train"))
-    if place.split != "train" and not split:
-        warn(f"{source} holds only {place.split} puzzles. Do not train on them.")
-    with progress_bar() as bar, atomic_folder(out, last=MARKER) as folder:
-        write(
-            _named(bar.track(examples, len(examples), description="Exporting"), form), folder, place
-        )
+    with progress_bar() as bar, outputs.replacing(last=MARKER) as folder:
+        tracked = bar.track(examples, len(examples), description="Exporting")
+        write(_named(_listing_keys(tracked, folder), form), folder, place)
         (folder / MARKER).write_text(f"visplan {__version__}: {format_name}, {place.split}\n")
     listed = {out / name for name in outputs.listed("*")}
-    if format_name == "folders" and (others := sorted({*out.glob("target/[!.]*")} - listed)):
+    others = sorted({*out.glob("target/[!.]*")} - listed)
+    if format_name == "folders" and others:
         warn(f"Trainers will also read {len(others)} files of your own, such as {others[0]}.")
     return len(examples)
 
 
 def _take_folder(outputs: OutputFolder, source: Path, overwrite: bool) -> None:
     out = outputs.path
-    if not next(folder for folder in (out, *out.parents) if folder.exists()).is_dir():
-        raise UserError(f"A file is in the way of the folder {out}. Choose another --out.")
     marker = read_text(out / MARKER) if (out / MARKER).is_file() else ""
     earlier = re.fullmatch(r"visplan \S+: (\w+), (\w+)\n", marker)
     if not (earlier or outputs.has_written(MARKER)):
-        if out.exists() and not all(is_bookkeeping(path.name) for path in out.iterdir()):
+        if not outputs.is_empty():
             raise UserError(f"{out} holds other files. Choose another --out.")
         return
     if earlier and not overwrite:
         raise UserError(f"{out} holds an export. Replace it with --overwrite.")
     if earlier and not outputs.has_written(MARKER):
-        outputs.adopt(MARKER, *map(glob.escape, _unlisted_export(out, earlier[1], earlier[2])))
+        names = _unlisted_export(out, earlier[1], earlier[2])
+        outputs.adopt(MARKER, PUZZLE_KEYS, *map(glob.escape, names))
     if source.exists() and any((out / name).is_relative_to(source) for name in outputs.listed("*")):
         raise UserError(f"The export would replace its own source, {source}. Choose another --out.")
 
 
 def _unlisted_export(out: Path, format_name: str, split: str) -> list[str]:
-    """The files of an earlier release's export, which has no list of them."""
+    """Returns the files of an earlier release's export, which has no list of them."""
     if format_name == "verl":
         return [f"{split}.parquet", "reward.py"]
     if format_name == "messages":
@@ -243,12 +250,22 @@ def _unlisted_export(out: Path, format_name: str, split: str) -> list[str]:
 
 
 def _open(source: str, split: Split | None, layout: PairLayout) -> PuzzleSet:
+    """An export is for training on, so test puzzles are written only if they are asked for."""
     try:
         return open_source(source, split or "train", layout)
-    except MissingSplitError:
+    except MissingSplitError as error:
         if split:
             raise
-        return open_source(source, None, layout)
+        raise UserError(f"{error} To export another split, name it with --split.") from error
+
+
+def _listing_keys(examples: Iterable[Example], folder: Path) -> Iterator[Example]:
+    """A run that trains on the export then knows its puzzles, even in another look or mirrored."""
+    with (folder / PUZZLE_KEYS).open("wb") as file:
+        for example in examples:
+            key = int(example.key, 16) % 2**64
+            file.write(bytes.fromhex(f"{picture_digest(example.image)}{key:016x}"))
+            yield example
 
 
 def _named(examples: Iterable[Example], form: Form) -> Named:

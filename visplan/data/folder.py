@@ -1,11 +1,11 @@
 """Writing a dataset folder: one subfolder of parquet files a split, and a card."""
 
+import glob
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +13,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from visplan import __version__
+from visplan.common import hub
 from visplan.common.console import notice, progress_bar, warn
-from visplan.common.errors import UserError, check_format
-from visplan.common.files import claimed, read_json, write_json
+from visplan.common.errors import UserError, explaining_full_disk
+from visplan.common.files import claimed, json_text, write_json
 from visplan.common.outputs import OutputFolder
 from visplan.common.parallel import Mapper, batched, process_mapper
+from visplan.common.publishing import file_inside, without_paths
 from visplan.common.seeds import digest
 from visplan.common.settings import check_numbers, differences
 from visplan.data import card
 from visplan.data.generated import distinct_puzzles, shortfall
 from visplan.data.parquet import FORMAT, arrow_schema, to_row
+from visplan.data.split_files import DESCRIPTION, ROWS_IN_A_FILE, file_name, stored_splits
 from visplan.puzzles.registry import puzzle_settings
 from visplan.puzzles.settings import SPLITS, PuzzleSettings, Split, check_split
 
@@ -30,8 +33,11 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 _ROWS_IN_A_GROUP = 32  # small, because a shuffled reader loads a whole group for each row
-_GROUPS_IN_A_FILE = 256
-DESCRIPTION = "split.json"
+# The patterns of an earlier release's upload, which has no list of its files.
+_UNLISTED_UPLOAD = [
+    f"*/*-{'[0-9a-f]' * 8}-{'[0-9]' * 5}.parquet",
+    *(f"{split}/{DESCRIPTION}" for split in SPLITS),
+]
 
 
 def generate_dataset(
@@ -44,7 +50,7 @@ def generate_dataset(
     overwrite: bool = False,
     **settings: object,
 ) -> "Dataset":
-    """The rows that `visplan generate` writes. Without `out`, they are only kept in memory."""
+    """Returns the rows that `visplan generate` writes. Without `out`, they stay in memory."""
     from datasets import Dataset
 
     check_split(split)
@@ -54,9 +60,11 @@ def generate_dataset(
     given = {key: value for key, value in settings.items() if value is not None}
     parsed = puzzle_settings({"task": task, "count": count, **given})
     if out is not None:
-        write_split(parsed, split, folder := Path(out).expanduser(), workers, overwrite)
-        files = sorted(map(str, folder.glob(_parquet_pattern(split))))
-        return Dataset.from_parquet(files, split=split)
+        folder = Path(out).expanduser()
+        write_split(parsed, split, folder, workers, overwrite)
+        names = card.files_of(split, stored_splits(folder)[split])
+        with explaining_full_disk("in the cache of `datasets`"):
+            return Dataset.from_parquet([str(folder / name) for name in names], split=split)
     with process_mapper(workers) as mapper:
         rows = list(_rows(parsed, split, mapper, Counter()))
     fingerprint = digest(split, str(parsed.inputs()), *(row["id"] for row in rows))
@@ -68,102 +76,93 @@ def write_split(
 ) -> int:
     """Adds a split to the folder and returns its number of rows, which no `workers` changes."""
     check_numbers(workers=workers)
-    wanted, outputs = settings.model_dump(mode="json"), OutputFolder(out)
-    if inputs := settings.inputs():
-        wanted["source_files"] = inputs
+    wanted = settings.model_dump(mode="json")
+    source_files = settings.inputs()
+    if source_files:
+        wanted["source_files"] = source_files
+    outputs = OutputFolder(out)
     with claimed(out):
         before = _take_folder(outputs)
-        _check_same_files(out, before, wanted, split, overwrite)
+        _check_same_pictures(out, before, wanted, split)
+        names = card.files_of(split, before[split]) if split in before else []
         if split in before and not overwrite:
-            stored = before[split]
-            if changes := differences(_defaults(settings) | stored["settings"], wanted):
-                raise UserError(
-                    f"{out} already has a {split} split with other settings ({'; '.join(changes)})."
-                    " Choose another --out, or replace the split with --overwrite."
-                )
+            _check_same_settings(
+                out, split, _defaults(settings) | before[split]["settings"], wanted
+            )
+        if names and not overwrite and all((out / name).is_file() for name in names):
             notice(f"{out} already has this {split} split.")
-            counts = stored["rows"]
         else:
-            counts = Counter()
-            outputs.check_free(f"{split}/{DESCRIPTION}", _parquet_pattern(split))
-            with (
-                outputs.replacing(split, last=DESCRIPTION) as folder,
-                process_mapper(workers) as mapper,
-            ):
-                # `datasets` caches by file name, so other settings must give other names.
-                stamp = digest(str(wanted), FORMAT)[:8]
-                _write_files(_rows(settings, split, mapper, counts), folder, f"{split}-{stamp}")
-                description = {"format": FORMAT, "visplan": __version__, "settings": wanted}
-                write_json(folder / DESCRIPTION, {**description, "rows": counts})
-        write_card(out, before)
-    for path in set(out.glob(f"{split}/[!.]*.parquet")) - set(out.glob(_parquet_pattern(split))):
-        warn(f"visplan did not write {path}, but reads it as a part of the {split} split.")
-    return sum(counts.values())
+            outputs.check_free(f"{split}/{DESCRIPTION}", *map(glob.escape, names))
+            with outputs.replacing(split, last=DESCRIPTION) as folder:
+                _write_files(settings, wanted, split, workers, folder)
+        now = stored_splits(out)
+        card.update_card(out / card.CARD, before, now)
+    return int(sum(now[split]["rows"].values()))
 
 
-def write_card(folder: Path, before: card.Splits | None = None) -> None:
-    """`before` describes the splits as the card has them, if they have changed since."""
-    now = _stored_splits(folder)
-    card.update_card(folder / card.CARD, now if before is None else before, now)
-
-
-def _parquet_pattern(split: str) -> str:
-    return f"{split}/{split}-{'[0-9a-f]' * 8}-{'[0-9]' * 5}.parquet"
-
-
-def dataset_files() -> list[str]:
-    """The patterns of what `write_split` writes beside the card."""
-    return [_parquet_pattern("*"), *(f"{split}/{DESCRIPTION}" for split in SPLITS)]
-
-
-def _stored_splits(out: Path) -> card.Splits:
-    """Each whole split's description, with its `files`."""
-    found: dict[str, dict[str, Any]] = {}
-    for split in SPLITS:
-        with suppress(UserError):
-            if {"visplan", "settings", "rows"} <= set(
-                stored := read_json(out / split / DESCRIPTION)
-            ):
-                names = sorted(f"{split}/{path.name}" for path in out.glob(_parquet_pattern(split)))
-                found[split] = stored | {"files": names}
-    for name, stored in found.items():
-        check_format(stored.get("format"), FORMAT, str(out / name))
-    return found
+def publish_dataset(folder: Path, name: str, public: bool, overwrite: bool) -> str:
+    """Uploads the card, and each split's own files and description. Returns the address."""
+    splits = stored_splits(folder)
+    if not splits:
+        raise UserError(f"{folder} has no whole split with its {DESCRIPTION}. Generate one.")
+    text = card.card_text(file_inside(folder, card.CARD), splits, splits, own_splits=False)
+    contents: dict[str, Path | bytes] = {card.CARD: text.encode()}
+    for split, description in splits.items():
+        file_inside(folder, f"{split}/{DESCRIPTION}")
+        contents[f"{split}/{DESCRIPTION}"] = json_text(without_paths(description)).encode()
+        for file in card.files_of(split, description):
+            if not (folder / file).is_file():
+                raise UserError(f"{folder} lacks its file {file}. Generate the split again.")
+            contents[file] = file_inside(folder, file)
+    return hub.publish(contents, name, "dataset", public, overwrite, _UNLISTED_UPLOAD)
 
 
 def _take_folder(outputs: OutputFolder) -> card.Splits:
-    out, stored = outputs.path, _stored_splits(outputs.path)
-    # The user's own splits would be read together with ours.
+    """Returns the folder's splits, and refuses one with a split or a card of the user's own."""
+    out = outputs.path
+    stored = stored_splits(out)
     foreign = [
         out / split
         for split in SPLITS
         if split not in stored and not outputs.has_written(f"{split}/{DESCRIPTION}")
     ]
-    if (readme := out / card.CARD).is_symlink() or not card.is_our_card(readme):
+    readme = out / card.CARD
+    if readme.is_symlink() or not card.is_our_card(readme):
         foreign.append(readme)
-    for path in filter(os.path.lexists, foreign):
-        raise UserError(f"{path} was not written by visplan. Choose another --out.")
-    for split in stored:
+    for path in foreign:
+        if os.path.lexists(path):
+            raise UserError(f"{path} was not written by visplan. Choose another --out.")
+    for split, description in stored.items():
         if not outputs.has_written(f"{split}/{DESCRIPTION}"):  # an earlier release's
-            outputs.adopt(f"{split}/{DESCRIPTION}", _parquet_pattern(split))
+            names = card.files_of(split, description)
+            outputs.adopt(f"{split}/{DESCRIPTION}", *map(glob.escape, names))
     return stored
 
 
-def _check_same_files(
-    out: Path, splits: card.Splits, wanted: dict[str, Any], split: Split, overwrite: bool
+def _check_same_settings(
+    out: Path, split: Split, stored: dict[str, Any], wanted: dict[str, Any]
+) -> None:
+    changes = differences(stored, wanted)
+    if changes:
+        raise UserError(
+            f"{out} already has a {split} split with other settings ({'; '.join(changes)}). "
+            "Choose another --out, or replace the split with --overwrite."
+        )
+
+
+def _check_same_pictures(
+    out: Path, splits: card.Splits, wanted: dict[str, Any], split: Split
 ) -> None:
     """Adding or removing a picture can move others to another split."""
-    for other in (name for name in splits if name != split):
-        stored = splits[other]["settings"]
-        same_source = stored.get("source") == wanted.get("source")
-        if same_source and stored.get("source_files") != wanted.get("source_files"):
-            problem = (
+    for other, description in splits.items():
+        stored = description["settings"]
+        is_same_source = stored.get("source") == wanted.get("source")
+        has_changed = stored.get("source_files") != wanted.get("source_files")
+        if other != split and is_same_source and has_changed:
+            raise UserError(
                 f"The source's pictures have changed since the {other} split of {out} was made, "
-                "so the two splits could share some. Make every split again, with --overwrite."
+                "so the two splits could share some. Make every split again, in another --out."
             )
-            if not overwrite:
-                raise UserError(problem)
-            warn(problem)
 
 
 def _rows(
@@ -180,8 +179,8 @@ def _rows(
                 counts[name] += 1
                 bar.advance(job)
                 yield row
-            if (found := counts[name]) < settings.count:
-                warn(shortfall(name, split, found, settings.count))
+            if counts[name] < settings.count:
+                warn(shortfall(name, split, counts[name], settings.count))
         bar.update(job, total=counts.total())
 
 
@@ -189,14 +188,22 @@ def _row(settings: PuzzleSettings, puzzle_json: str) -> dict[str, Any]:
     return to_row(settings.example(puzzle_json))
 
 
-def _write_files(rows: Iterator[dict[str, Any]], folder: Path, stem: str) -> None:
+def _write_files(
+    settings: PuzzleSettings, stored: dict[str, Any], split: Split, workers: int, folder: Path
+) -> None:
+    """Writes a split's rows, and its description with the settings as they are `stored`."""
     schema = arrow_schema()
-    groups = batched(rows, _ROWS_IN_A_GROUP)
-    for number, first in zip(count(), groups):
-        path = folder / f"{stem}-{number:05}.parquet"
-        with pq.ParquetWriter(path, schema, write_statistics=False) as writer:
-            for group in chain([first], islice(groups, _GROUPS_IN_A_FILE - 1)):
-                writer.write_table(pa.Table.from_pylist(group, schema))
+    counts: Counter[str] = Counter()
+    names: list[str] = []
+    with process_mapper(workers) as mapper:
+        groups = batched(_rows(settings, split, mapper, counts), _ROWS_IN_A_GROUP)
+        for first in groups:  # each file takes its further groups from the same iterator
+            names.append(file_name(split, stored, len(names)))
+            with pq.ParquetWriter(folder / names[-1], schema, write_statistics=False) as writer:
+                for group in chain([first], islice(groups, ROWS_IN_A_FILE // _ROWS_IN_A_GROUP - 1)):
+                    writer.write_table(pa.Table.from_pylist(group, schema))
+    description = {"format": FORMAT, "visplan": __version__, "settings": stored, "rows": counts}
+    write_json(folder / DESCRIPTION, description | {"files": names})
 
 
 def _defaults(settings: PuzzleSettings) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from visplan.common.console import notice, warn
+from visplan.common.console import notice
 from visplan.common.errors import UserError
 from visplan.common.files import read_text
 from visplan.common.lists import column_name
@@ -149,12 +149,19 @@ def _parallel_pairs(root: Path, layout: PairLayout) -> PairSource:
     if not folders[layout.target]:
         usual = "target/" if layout.is_drawn else "target_text/"
         raise UserError(f"{root} has no folder of {layout.form} answers, such as {usual}. {fix}")
-    target_folder, *unused = folders[layout.target]
-    if unused:
-        warn(f"The targets are read from {target_folder}, and not from {unused[0]}.")
+    endings = _PICTURE_ENDINGS if layout.is_drawn else {".txt"}
+    for role, kinds in ((layout.target, endings), ("prompt", {".txt"})):
+        filled = [folder for folder in folders[role] if any(_files(folder, kinds))]
+        if len(filled) > 1:
+            names = " and ".join(f"{folder.name}/" for folder in filled)
+            raise UserError(
+                f"In {root}, {names} could each hold the {role}. "
+                f"Name the one that does, with `columns: {{{role}: FOLDER}}`."
+            )
+        folders[role] = filled or folders[role]
 
     inputs = _files_by_name(folders["image"][0])
-    targets = _files_by_name(target_folder, _PICTURE_ENDINGS if layout.is_drawn else {".txt"})
+    targets = _files_by_name(folders[layout.target][0], endings)
     # Other trainers keep the caption beside the target picture.
     captioned = [*folders["prompt"][:1], *folders["target_image"][:1], *folders["image"]]
     return _matched(root, inputs, targets, captioned, layout)

@@ -49,7 +49,7 @@ ANY_FORMAT = Columns(
 )
 
 
-class Cells(NamedTuple):
+class RowValues(NamedTuple):
     image: object
     prompt: str
     target: object
@@ -77,13 +77,13 @@ class ColumnFormat:
         name = _without_number(column) if self.is_numbered else column
         return name if name in (self.image, self.prompt, self.target) else None
 
-    def read(self, row: Mapping[str, Any], place: str) -> Cells:
+    def read(self, row: Mapping[str, Any], place: str) -> RowValues:
         def picture(name: str) -> object:
-            cells = [cell for column, cell in row.items() if self.field_of(column) == name]
-            return _only_picture(cells, name, place)
+            values = [value for column, value in row.items() if self.field_of(column) == name]
+            return _only_picture(values, name, place)
 
-        target = picture(self.target) if self.is_drawn else cell_text(row.get(self.target))
-        return Cells(picture(self.image), cell_text(row.get(self.prompt)), target)
+        target = picture(self.target) if self.is_drawn else as_text(row.get(self.target))
+        return RowValues(picture(self.image), as_text(row.get(self.prompt)), target)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class ChatFormat:
         """Returns the name that a column counts as, or None if it is not read."""
         return column if column in (*self.required, *_OTHER_CHAT_COLUMNS) else None
 
-    def read(self, row: Mapping[str, Any], place: str) -> Cells:
+    def read(self, row: Mapping[str, Any], place: str) -> RowValues:
         if row.get("label") is False or row.get("kto_tag") is False:
             raise UserError(f"{place} is marked as a bad reply, as for KTO. Remove such rows.")
         try:
@@ -117,25 +117,25 @@ class ChatFormat:
         *asked, reply = (text for _, text in turns)
         prompt = "\n\n".join(text.replace("<image>", "").strip() for text in asked)
         image = _only_picture([row.get(self.image)], self.image, place)
-        return Cells(image, cell_text(prompt), cell_text(reply))
+        return RowValues(image, as_text(prompt), as_text(reply))
 
     def _turns(self, row: Mapping[str, Any]) -> list[tuple[str, str]]:
         """Returns the role and the text of each message."""
         if self.reply == "messages":
             return list(map(_turn, as_list(row["messages"])))
-        turns = [("system", cell_text(row["system"]))] if row.get("system") else []
+        turns = [("system", as_text(row["system"]))] if row.get("system") else []
         if self.reply in ("conversations", "conversation"):
             for entry in as_list(row[self.reply]):
                 if "human" in entry:  # ms-swift's ShareGPT has a whole exchange in each entry
-                    turns.append(("user", cell_text(entry["human"])))
-                    turns.append(("assistant", cell_text(entry["assistant"])))
+                    turns.append(("user", as_text(entry["human"])))
+                    turns.append(("assistant", as_text(entry["assistant"])))
                 else:
                     turns.append(_turn(entry))
             return turns
         turns += [("history", "") for _ in as_list(row.get("history"))]
-        parts = [cell_text(row.get(name)) for name in ("instruction", "input", "query")]
+        parts = [as_text(row.get(name)) for name in ("instruction", "input", "query")]
         question = "\n".join(filter(None, parts))
-        return [*turns, ("user", question), ("assistant", cell_text(row[self.reply]))]
+        return [*turns, ("user", question), ("assistant", as_text(row[self.reply]))]
 
 
 RowFormat = ColumnFormat | ChatFormat
@@ -172,11 +172,11 @@ def lacking(row_format: RowFormat, present: Collection[str]) -> list[str]:
     return [name for name in row_format.required if name not in found]
 
 
-def cell_text(cell: object) -> str:
+def as_text(value: object) -> str:
     """Half of a surrogate pair, which JSON can hold, becomes a question mark."""
-    if isinstance(cell, dict | list | bool):
-        return json.dumps(cell, ensure_ascii=False)
-    return "" if cell is None else str(cell).strip().encode(errors="replace").decode()
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()
 
 
 def _without_number(column: str) -> str:
@@ -192,9 +192,9 @@ def _turn(message: Mapping[str, Any]) -> tuple[str, str]:
     return _SHAREGPT_ROLES.get(role, role), content
 
 
-def _only_picture(cells: list[object], column: str, place: str) -> object:
-    """Returns the path or the bytes of the one picture in these cells, or None for no picture."""
-    pictures = [picture for cell in cells for picture in as_list(cell)]
+def _only_picture(values: list[object], column: str, place: str) -> object:
+    """Returns the path or the bytes of the one picture in these values, or None for no picture."""
+    pictures = [picture for value in values for picture in as_list(value)]
     if len(pictures) > 1:
         raise UserError(
             f"{place} has {len(pictures)} pictures in `{column}`, but a pair has one. "

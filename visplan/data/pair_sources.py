@@ -14,7 +14,7 @@ from visplan.data.pair_rows import (
     ANY_FORMAT,
     ColumnFormat,
     RowFormat,
-    cell_text,
+    as_text,
     chat_format,
     editor_columns,
     lacking,
@@ -101,7 +101,7 @@ def check_count(count: int, name: str) -> None:
 
 
 def first_row(path: Path, columns: Columns = ANY_FORMAT) -> Mapping[str, object] | None:
-    """None unless the list has these columns, which by default are those of any pairs."""
+    """Returns None unless the list has these columns, which by default are any pairs'."""
     try:
         return next(read_rows(path, columns), ("", {}))[1]
     except UserError:
@@ -124,9 +124,10 @@ def listed_pairs(path: Path, split: Split | None, layout: PairLayout) -> PairSou
     def rows() -> Iterator[list[str]]:
         splits: set[Split | None] = set()
         for place, row in read_rows(path, columns):
-            splits.add(own := _split_of(row, place))
+            own = _split_of(row, place)
+            splits.add(own)
             if own in (None, split):
-                image, prompt, target = map(cell_text, row_format.read(row, place))
+                image, prompt, target = map(as_text, row_format.read(row, place))
                 yield [place.removeprefix(str(path)), image, prompt or layout.prompt or "", target]
         if splits and not splits & {None, split}:
             raise MissingSplitError(f"{path} has no row whose `split` is {split}.")
@@ -137,13 +138,14 @@ def listed_pairs(path: Path, split: Split | None, layout: PairLayout) -> PairSou
 def _split_of(row: Mapping[str, object], place: str) -> Split | None:
     if "split" not in row:
         return None
-    if (word := cell_text(row["split"]).lower()) not in SPLIT_WORDS:
+    word = as_text(row["split"]).lower()
+    if word not in SPLIT_WORDS:
         raise UserError(f"{place} has the split '{word}'. Write train, validation or test.")
     return SPLIT_WORDS[word]
 
 
 class DatasetPairs(PairSource):
-    """Its rows stay on disk. A picture is an Image cell, bytes, or a path from `root`."""
+    """Its rows stay on disk. A picture is an Image value, bytes, or a path from `root`."""
 
     def __init__(self, rows: Any, root: Path, name: str, layout: PairLayout) -> None:
         import datasets
@@ -182,19 +184,19 @@ class DatasetPairs(PairSource):
             row.update(self._others[index])
         image, prompt, target = self._format.read(row, place)
         if self._labels is not None:  # it stores a number for each name, and -1 for none
-            number = cell_text(target)
+            number = as_text(target)
             target = self._labels.int2str(int(number)) if number.isdecimal() else None
         return Pair(
             place,
             self._picture(image),
             prompt or self._layout.prompt or "",
-            self._picture(target) if self._layout.is_drawn else cell_text(target),
+            self._picture(target) if self._layout.is_drawn else as_text(target),
         )
 
-    def _picture(self, cell: object) -> Picture:
-        if cell is None or isinstance(cell, bytes):
-            return cell
-        return picture_path(cell, self._root) if isinstance(cell, str) else repr(cell).encode()
+    def _picture(self, value: object) -> Picture:
+        if value is None or isinstance(value, bytes):
+            return value
+        return picture_path(value, self._root) if isinstance(value, str) else repr(value).encode()
 
 
 def dataset_pairs(
@@ -205,7 +207,7 @@ def dataset_pairs(
     name: str,
     layout: PairLayout,
 ) -> PairSource:
-    """From these parquet files or, without any, from whatever `datasets` makes of the folder."""
+    """Reads these parquet files or, without any, whatever `datasets` makes of the folder."""
     import datasets
 
     # Otherwise `datasets` reports each use of a builder over the network.

@@ -10,9 +10,9 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from visplan.common.errors import UserError, suggestion
-from visplan.common.hub import could_be_hub_id, download, is_hub_id
+from visplan.common.hub import card_configs, could_be_hub_id, download, is_hub_id
 from visplan.common.seeds import digest
-from visplan.data import diffthinker, pair_folders, pair_sources, question_lists
+from visplan.data import diffthinker, pair_folders, pair_sources, question_lists, split_files
 from visplan.data.amaze import AmazeMazes, AmazeQueens, AmazeSet
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.data.pair_sources import PairLayout
@@ -73,12 +73,13 @@ class RowSet(PuzzleSet):
 
 
 def as_example(row: Row) -> Example:
-    """From a dataset's row, whether or not `datasets` has decoded its pictures."""
+    """Reads a dataset's row, whether or not `datasets` has decoded its pictures."""
     if isinstance(row, Example):
         return row
     if not isinstance(row, Mapping):
         raise UserError(f"Expected a dataset's row or an Example, not {type(row).__name__}.")
-    if missing := [name for name in COLUMNS if name not in row]:
+    missing = [name for name in COLUMNS if name not in row]
+    if missing:
         raise UserError(
             f"The row lacks the columns {', '.join(missing)}. Keep all that `generate` gives; "
             "for AMAZE data or a list of questions, give its path."
@@ -96,7 +97,7 @@ def _open_rows(rows: Any, split: Split | None) -> PuzzleSet:
         (known,) = choose_split([Path(name) for name in rows], split, "The DatasetDict")
         rows = rows[str(known)]
     if isinstance(rows, Mapping) and isinstance(rows.get("id"), list):  # as `dataset[:5]` gives
-        rows = [dict(zip(rows, cells, strict=True)) for cells in zip(*rows.values(), strict=True)]
+        rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
     elif isinstance(rows, Mapping | Example):
         rows = [rows]
     elif hasattr(rows, "with_format") and hasattr(rows, "__len__"):
@@ -146,7 +147,8 @@ def open_source(name: str, split: Split | None, layout: PairLayout | None = None
         asks = not columns and pair_sources.first_row(path, question_lists.COLUMNS) is not None
         if not asks and (layout or pair_sources.first_row(path) is not None):
             return pairs(partial(pair_sources.listed_pairs, path, split))
-        if not len(questions := question_lists.QuestionList(path)):
+        questions = question_lists.QuestionList(path)
+        if len(questions) == 0:
             raise UserError(f"{name} lists no questions.")
         return questions
     if path.is_dir():
@@ -195,42 +197,78 @@ def _open_diffthinker(
 def _locate(
     name: str, split: Split | None, parquet_only: bool
 ) -> tuple[Path, str | None, dict[Path, Split | None]]:
-    """The dataset's folder on this machine, its config, and the wanted parquet files' splits."""
-    origin, _, config = name.rpartition(":")
-    if Path(name).expanduser().exists() or not (
-        is_hub_id(origin) or Path(origin or name).expanduser().is_dir()
-    ):
-        origin, config = name, ""
-    root, chosen = Path(origin).expanduser(), {}
-
-    def wanted(listed: Sequence[str]) -> list[str]:
-        files = sorted(Path(f) for f in listed if f.endswith(".parquet") and not _hidden(Path(f)))
-        splits = {file: split_named_by(file) for file in files}
-        if config and files:
-            is_remote = not root.is_dir() and _CARD in listed
-            card = (download(origin, "dataset", include=[_CARD]) if is_remote else root) / _CARD
-            splits = files_of_config(files, config, card, name)
-        if splits:
-            chosen.update(
-                {f: splits[f] for f in choose_split(sorted(splits), split, name, splits.get)}
-            )
-        elif parquet_only or files:
-            raise UserError(
-                f"{name} holds no parquet files. Make a dataset with `visplan generate`."
-            )
-        return [glob.escape(file.as_posix()) for file in chosen] or ["*"]
-
+    """Returns the dataset's local folder, its config, and the wanted parquet files' splits."""
+    origin, config = _origin_and_config(name)
+    root = Path(origin).expanduser()
     if root.is_file():
-        choose_split([file := Path(root.name)], split, name)
+        file = Path(root.name)
+        choose_split([file], split, name)
         return root.parent, None, {file: split_named_by(file)}
     if root.is_dir():
-        wanted([file.relative_to(root).as_posix() for file in root.rglob("*.parquet")])
+        found = (*root.rglob("*.parquet"), *root.rglob(split_files.DESCRIPTION))
+        listed = [file.relative_to(root).as_posix() for file in found]
+        chosen = _choose_files(root, listed, config, split, name)
     elif could_be_hub_id(origin):
-        root = download(origin, "dataset", include=wanted)
+        root, chosen = _download_split(origin, config, split, name, parquet_only)
     else:
         hint = suggestion(name, BENCHMARKS) if {"/", "."}.isdisjoint(name) else "Check the path."
         raise UserError(f"There is no file, folder or benchmark '{name}'. {hint}")
-    return root, config or None, chosen
+    if parquet_only and not chosen:
+        raise UserError(f"{name} holds no parquet files. Make a dataset with `visplan generate`.")
+    for file in chosen:
+        if not (root / file).is_file():
+            raise UserError(f"{name} lacks its file {file}. Copy or generate the split again.")
+    return root, config, chosen
+
+
+def _origin_and_config(name: str) -> tuple[str, str | None]:
+    """Splits `ORIGIN:CONFIG`, unless the colon is part of a path."""
+    origin, _, config = name.rpartition(":")
+    is_dataset = bool(origin) and (is_hub_id(origin) or Path(origin).expanduser().is_dir())
+    if is_dataset and not Path(name).expanduser().exists():
+        return origin, config or None
+    return name, None
+
+
+def _download_split(
+    origin: str, config: str | None, split: Split | None, name: str, parquet_only: bool
+) -> tuple[Path, dict[Path, Split | None]]:
+    """Fetches only the wanted parquet files. A dataset of pairs without any is fetched whole."""
+    chosen: dict[Path, Split | None] = {}
+
+    def wanted(listed: Sequence[str]) -> list[str]:
+        lists = None
+        if split_files.may_be_generated(listed):
+            lists = download(origin, "dataset", include=split_files.LISTS)
+        elif config and _CARD in listed:
+            lists = download(origin, "dataset", include=[_CARD])
+        chosen.clear()
+        chosen.update(_choose_files(lists, listed, config, split, name))
+        if chosen:
+            return [glob.escape(file.as_posix()) for file in chosen]
+        return [_CARD] if parquet_only else ["*"]
+
+    return download(origin, "dataset", include=wanted), chosen
+
+
+def _choose_files(
+    lists: Path | None, listed: Sequence[str], config: str | None, split: Split | None, name: str
+) -> dict[Path, Split | None]:
+    """`lists` is the folder with the dataset's card and its splits' descriptions, if it has any."""
+    names = [file for file in listed if not _hidden(Path(file))]
+    configs = card_configs(lists / _CARD) if lists and config else {}
+    # A further config in the card is the user's own list of files.
+    if lists and (config == "default" or config not in configs):
+        names = split_files.without_strays(lists, names)
+    files = sorted(Path(file) for file in names if file.endswith(".parquet"))
+    if not files:
+        return {}
+    splits = {file: split_named_by(file) for file in files}
+    if config:
+        splits = files_of_config(files, config, configs, name)
+    if not splits:
+        raise UserError(f"{name} holds no parquet files in that config.")
+    return {file: splits[file] for file in choose_split(sorted(splits), split, name, splits.get)}
 
 
 def _hidden(file: PurePath) -> bool:

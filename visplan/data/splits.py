@@ -3,13 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatch
 from pathlib import Path, PurePath
-from typing import Any
 
 from visplan.common.console import warn
 from visplan.common.errors import UserError, suggestion
-from visplan.common.yaml_text import card_header
+from visplan.common.hub import Configs, files_matching
 from visplan.puzzles.settings import Split
 
 SPLIT_WORDS: dict[str, Split] = {
@@ -56,46 +54,26 @@ def choose_split(
             "Generate that split, or name the one to use with `split`."
         )
     if None in by_split:
-        warn(f"Left out {by_split[None][0]}, whose name does not say which split it is.")
+        first, *others = by_split[None]
+        more = f", and {len(others)} more" if others else ""
+        warn(f"Only the {split or 'test'} split is read. No split is in the name of {first}{more}.")
     return by_split[split or "test"]
 
 
 def files_of_config(
-    files: Sequence[Path], config: str, card: Path, name: str
+    files: Sequence[Path], config: str, listed: Configs, name: str
 ) -> dict[Path, Split | None]:
-    """Each with its split. A config is one that the dataset's card lists, or else a top folder."""
-    listed = _configs_in(card)
+    """Returns a config's files with their splits. The card lists it, or it is a top folder."""
     if config in listed:
+        names = {file.as_posix() for file in files}
         return {
-            file: split_named_by(Path(split)) or split_named_by(file)
+            Path(match): split_named_by(Path(split)) or split_named_by(Path(match))
             for split, pattern in listed[config]
-            for file in files
-            if fnmatch(file.as_posix(), pattern)
-            or fnmatch(file.as_posix(), pattern.replace("**/", ""))
+            for match in files_matching(pattern, names)
+            if match in names
         }
     folders = {file.parts[0] for file in files if file.parts[1:]}
     if config not in folders:
         hint = suggestion(config, {*listed, *folders}) if listed or folders else "Leave it out."
         raise UserError(f"{name}: there is no config '{config}'. {hint}")
     return {file: split_named_by(file) for file in files if file.parts[0] == config}
-
-
-def _configs_in(card: Path) -> dict[str, list[tuple[str, str]]]:
-    """For each config, its splits' names with their patterns of files."""
-
-    def listed(value: Any) -> list[Any]:
-        return value if isinstance(value, list) else [value]
-
-    configs = defaultdict(list)
-    try:
-        for config in card_header(card).get("configs", ()):
-            for entry in listed(config.get("data_files", "*")):
-                split, paths = (
-                    ("", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
-                )
-                for path in listed(paths):
-                    pattern = Path(config.get("data_dir", ""), path).as_posix()
-                    configs[str(config["config_name"])].append((str(split), pattern))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"The `configs` in the header of {card} are damaged: {error}.") from error
-    return configs

@@ -7,6 +7,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from visplan.common.files import config_value
 from visplan.common.hub import is_hub_id
+from visplan.common.publishing import without_paths
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.evaluation.results import MANIFEST, SUMMARY, Results
 from visplan.models.loading import ModelSource
@@ -24,22 +25,34 @@ _TEMPLATE = Path(__file__).with_name("templates") / "model_card.md"
 
 
 def model_card(
-    source: ModelSource, model: Model, metadata: ModelMetadata, name: str, run: RunFolder | None
+    source: ModelSource,
+    family: type[Model] | None,
+    model: Model | None,
+    metadata: ModelMetadata,
+    name: str,
+    run: RunFolder | None,
 ) -> str:
-    """`source` holds the weights that were exported, and `metadata` is the export's.
+    """Returns the card of the weights in `source`. `metadata` and `name` are the export's.
 
-    `model` needs no weights. A checkpoint has its run's recipe, but not its results.
+    `family` is None for an editor whose base cannot be fetched. Only a VLM needs `model`, which
+    may be without its weights. A checkpoint has its run's recipe, but not its results.
     """
+    results = None
+    if run and source.folder == run.final and (run.eval / SUMMARY).exists():
+        results = Results.read(run.eval)
     known = all_tasks()
-    is_tested = run and source.folder == run.final and (run.eval / SUMMARY).exists()
-    results = Results.read(run.eval) if run and is_tested else None
     names = [group.task for group in metadata.trained_on]
     tasks = {task: known[task].description if task in known else "" for task in names}
     # The last kind of puzzle that it learnt, of those that can be generated here.
     group = next((group for group in metadata.trained_on[::-1] if group.task in known), None)
-    draws = (known[group.task].form(group.question) if group else model.form) == "drawn"
+    if group:
+        draws = known[group.task].form(group.question) == "drawn"
+    else:
+        draws = family is None or family.form == "drawn"
+    # Merging puts a QLoRA adapter on unquantised weights, where it was never tested.
+    is_as_tested = metadata.quantize == source.metadata.quantize
     card = ModelCard.from_template(
-        _card_data(metadata, list(tasks), draws, name, results),
+        _card_data(metadata, list(tasks), draws, name, results if is_as_tested else None),
         str(_TEMPLATE),
         name=name,
         metadata=metadata,
@@ -49,7 +62,8 @@ def model_card(
         seen=TrainingKeys.read(source.folder),
         stacked=len(source.adapters),
         was_merged=source.metadata.base and not metadata.base,
-        stock_note=_stock_note(source, model, metadata, name, run),
+        is_as_tested=is_as_tested,
+        stock_note=_stock_note(source, family, model, metadata, name, run),
         **(_recipe(run, metadata, len(source.adapters) > 1) if run else {}),
         **(_results(results) if results else {}),
     )
@@ -57,13 +71,16 @@ def model_card(
 
 
 def _stock_note(
-    source: ModelSource, model: Model, metadata: ModelMetadata, name: str, run: RunFolder | None
+    source: ModelSource,
+    family: type[Model] | None,
+    model: Model | None,
+    metadata: ModelMetadata,
+    name: str,
+    run: RunFolder | None,
 ) -> str:
     """Returns how to get the same answers from the family's own library, in Markdown."""
-    if metadata.base and source.foundation.base:
-        return "Its base is itself an adapter, merged into 4-bit weights. Only visplan loads that."
     if not isinstance(model, Vlm):
-        note = getattr(model, "stock_pipeline_note", None)
+        note = getattr(family, "stock_pipeline_note", None)
         return str(note(source.sampler)) if note else ""
     config = run and run.started_with()
     tested_with = run and config_value(run.eval / MANIFEST, "runtime")
@@ -72,7 +89,7 @@ def _stock_note(
 
 
 def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
-    """PASS@k in %. The Hub shows these without our warnings, so doubtful scores stay out."""
+    """Returns PASS@k in %. The Hub shows no warnings beside it, so doubtful scores stay out."""
     summary, data = results.summary, results.manifest["data"]
     if summary["errors"] or results.contamination_warnings() or results.verifier_warnings():
         return []
@@ -81,7 +98,9 @@ def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
         open_benchmark(data["name"])
     )
     dataset = data["name"] if is_whole else f"visplan-{'-'.join(results.manifest['verifier'])}"
-    questions = summary["by_task"] if len(summary["by_task"]) > 1 else []
+    parts: list[tuple[str | None, Any]] = [(None, summary)]
+    if len(summary["by_task"]) > 1:
+        parts += [(f"{row['task']}-{row['question']}", row) for row in summary["by_task"]]
     return [
         EvalResult(
             task_type=pipeline,
@@ -94,10 +113,7 @@ def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
             metric_name=f"{name.upper()} (%)",
             metric_value=round(100 * scores[name], 4),
         )
-        for config, scores in [
-            (None, summary),
-            *((f"{q['task']}-{q['question']}", q) for q in questions),
-        ]
+        for config, scores in parts
         for name in text.headline_names(results)
     ]
 
@@ -107,14 +123,18 @@ def _card_data(
 ) -> ModelCardData:
     pipeline = "image-to-image" if draws else "image-text-to-text"
     index = _model_index(results, pipeline) if results else []
+    tags = ["visplan", *tasks]
+    if metadata.base:
+        tags.append("lora")
     data = ModelCardData(
         library_name="visplan",
         pipeline_tag=pipeline,
         model_name=Path(name).name if index else None,
         eval_results=index or None,
-        tags=["visplan", *tasks, *["lora"] * bool(metadata.base)],
+        tags=tags,
     )
-    if origin := metadata.origin:
+    origin = metadata.origin
+    if origin:
         data.license, data.license_name = origin.licence, origin.licence_name
         if is_hub_id(origin.name):
             data.base_model = origin.name
@@ -123,17 +143,19 @@ def _card_data(
 
 
 def _recipe(run: RunFolder, metadata: ModelMetadata, is_stack: bool) -> dict[str, Any]:
-    if not (config := run.started_with()):
+    """Returns the run's config for the card, without the paths of the user's disk."""
+    config = run.started_with()
+    if config is None:
         return {}
     recipe = config.model_dump(mode="json", exclude_none=True, exclude={"out", "tracking"})
     recipe["train"] = {k: v for k, v in recipe["train"].items() if not config.train.is_auto(k)}
-    if lora := recipe["model"].get("lora"):
-        recipe["model"]["lora"] = Path(lora).name
+    if config.model.lora:
+        recipe["model"]["lora"] = Path(config.model.lora).name
     elif is_stack:  # it started from the run before it, whose folder is not for publishing
         recipe["model"]["base"] = Path(str(config.model.base).removesuffix("/final")).name
     elif metadata.base and config.model.base:
         recipe["model"]["base"] = metadata.base.name
-    return {"recipe": to_yaml(recipe), "think": config.data.step_by_step}
+    return {"recipe": to_yaml(without_paths(recipe)), "think": config.data.step_by_step}
 
 
 def _results(results: Results) -> dict[str, Any]:
@@ -150,6 +172,7 @@ def _results(results: Results) -> dict[str, Any]:
         "table": table.markdown(),
         "notes": [*text.headlines(results), *warnings],
     }
-    if compared := before_after.before_and_after(results):
+    compared = before_after.before_and_after(results)
+    if compared:
         values["before_and_after"] = f"{before_after.CAPTION}\n\n{compared.markdown()}"
     return values

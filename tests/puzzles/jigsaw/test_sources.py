@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from functools import cache
 
@@ -14,7 +15,7 @@ from visplan.common.errors import UserError
 from visplan.data import open_data
 from visplan.puzzles import verify
 from visplan.puzzles.jigsaw import library, picture_files
-from visplan.puzzles.jigsaw.picture_files import group_numbers, sketches_of
+from visplan.puzzles.jigsaw.picture_files import dct_features, group_numbers
 from visplan.puzzles.settings import SPLITS
 
 PHOTOS = "astronaut camera chelsea coffee rocket page coins brick".split()
@@ -54,7 +55,7 @@ def pictures_in(source, split, count=12, **values):
 def test_near_copies_are_grouped_and_different_pictures_are_not():
     families = [[photo(name), *copies_of(photo(name))] for name in PHOTOS]
     families += [[draw(str(seed))] for draw in library.DRAWN.values() for seed in range(8)]
-    sketches = [sketches_of(picture) for family in families for picture in family]
+    sketches = [dct_features(picture) for family in families for picture in family]
     numbers = iter(group_numbers(np.stack(sketches)))
     groups = [{next(numbers) for _ in family} for family in families]
     assert [len(group) for group in groups] == [1] * len(families)
@@ -148,12 +149,22 @@ def test_a_folder_scores_without_its_source_and_notices_a_changed_one(visplan, p
     visplan(*command, "--split", "test", "--workers", 2, "--resolution", 192)
     (photos / "coins.jpg").unlink()
     library._collection.cache_clear()
-    assert "pictures have changed" in visplan(*command, status=2).err
+    assert "pictures have changed" in visplan(*command, "--overwrite", status=2).err
     shutil.rmtree(photos)
     examples = list(open_data("d"))
     assert len(examples) == 8
     assert all(verify(example, example.target_image).solved for example in examples)
     assert not any("my photos" in example.puzzle for example in examples)
+
+
+def test_a_replaced_picture_is_noticed_although_its_size_and_date_are_the_same(tmp_path):
+    file = tmp_path / "photo.bmp"
+    fingerprints = set()
+    for name in PHOTOS[:2]:
+        photo(name).resize((80, 80)).save(file)
+        os.utime(file, (0, 0))
+        fingerprints.add(library.Collection((str(tmp_path),)).fingerprint)
+    assert len(fingerprints) == 2
 
 
 @pytest.mark.parametrize("layout", ["parquet", "arrow", "zip"])
