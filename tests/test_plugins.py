@@ -129,7 +129,7 @@ def test_worker_processes_get_a_listed_files_classes(listed, monkeypatch, method
         ([COIN.replace('"coin"', '"questions"')], "already a task 'questions'"),
         ([COIN.replace('"coin"', '"../coin"')], "in lower case"),
         ([COIN.replace("dark:", "out:")], "setting called out"),
-        ([COIN.replace("def _extent", "def other")], "must define extent"),
+        ([COIN.replace("def extent", "def other")], "must define extent"),
         ([COIN.replace("CoinTask())", "CoinTask)")], "takes an instance"),
     ],
 )

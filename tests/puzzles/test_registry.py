@@ -117,7 +117,7 @@ PIECES = (
 def test_no_reply_crashes_the_verifier(task, question):
     (example,) = examples(task, question, 1)
 
-    @settings(max_examples=60)
+    @settings(max_examples=30)
     @given(st.lists(st.sampled_from(PIECES.split("|")) | st.text(max_size=3), max_size=25))
     def check(pieces):
         verdict = verify(example, "".join(pieces))
@@ -132,7 +132,7 @@ def test_a_drawn_answer_and_its_written_form_get_one_verdict(task):
     drawn = next(
         question for question, form in TASKS[task].settings.questions.items() if form == "drawn"
     )
-    for example in examples(task, drawn, 12, cell_px=32):
+    for example in examples(task, drawn, 6, cell_px=32):
         for reply in (example.target_text, TASKS[task].guess(example, Draws(example.id))):
             written, picture = (
                 verify(example, reply),

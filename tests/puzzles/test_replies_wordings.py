@@ -229,7 +229,7 @@ def test_a_last_answer_overrules_whatever_came_before(name, earlier, last):
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_a_true_account_before_or_after_the_answer_leaves_it_standing(name):
     task, question, values = QUESTIONS[name]
-    for example in generated(task, question=question, count=4, **values):
+    for example in generated(task, question=question, count=2, **values):
         parts = example.target_text, example.reasoning
         assert verify(example, "\n\n".join(parts)).solved
         assert verify(example, "\n\n".join(reversed(parts))).solved

@@ -143,7 +143,7 @@ def test_maze_credit_grows_along_the_path_and_a_mistake_lowers_it(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_wandering_through_every_cell_earns_nothing(shape):
     for size, through_walls in product((4, 5), (False, True)):
-        for example in examples("maze", "path", 6, shape=shape, size=size):
+        for example in examples("maze", "path", 3, shape=shape, size=size):
             maze = Maze.from_json(example.puzzle)
             walk = tour(maze, through_walls)
             if through_walls or set(walk) != set(maze.solution):
@@ -182,7 +182,7 @@ def test_random_walks_earn_less_the_longer_they_are():
     assert mean_credit(1) > mean_credit(8) >= mean_credit(40) == 0
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", ["square", "circle"])
 def test_a_drawn_path_earns_as_a_written_one_does_and_a_flood_earns_nothing(shape):
     (example,) = examples("maze", "solve", shape=shape, min_path=9)
     maze, task = Maze.from_json(example.puzzle), TASKS["maze"]

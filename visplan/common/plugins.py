@@ -41,13 +41,14 @@ def load_plugins() -> None:
     """Imports each plugin once, which registers what it brings. Later calls cost nothing."""
     global _is_loading
     with _lock:
-        if not _is_loading:  # a plugin may look a task up while it is being imported
-            _is_loading = True
-            try:
-                _load_installed()
-                _load_files(os.environ.get(VARIABLE, ""))
-            finally:
-                _is_loading = False
+        if _is_loading:  # a plugin may look a task up while it is being imported
+            return
+        _is_loading = True
+        try:
+            _load_installed()
+            _load_files(os.environ.get(VARIABLE, ""))
+        finally:
+            _is_loading = False
 
 
 @cache
@@ -60,6 +61,7 @@ def _load_installed() -> None:
 
 @cache
 def _load_files(_variable: str) -> None:
+    """Imports the listed files. The argument is the cache's key, so a new list is loaded too."""
     files = _listed_files()
     for name, file in files.items():
         if file.suffix != ".py" or not file.is_file():
@@ -78,8 +80,9 @@ def _listed_files() -> dict[str, Path]:
 
 def _load(name: str, load: Callable[[], object], remedy: str) -> None:
     try:
-        if isfunction(register := load()):
-            register()
+        loaded = load()
+        if isfunction(loaded):  # an entry point may name a function that does the registering
+            loaded()
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(

@@ -1,4 +1,4 @@
-"""A puzzle as a model meets it, how its prompt ends, and the verdict on an answer."""
+"""An `Example` is a puzzle as a model meets it, and a `Verdict` is the judgement of an answer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,13 +39,13 @@ class Example:
     target_text: str | None = None
     reasoning: str | None = None
     puzzle: str
-    # Not columns. AMAZE's mazes bring their own area for `mse_in`, and each pixel's cell id.
+    # These two are not stored. AMAZE's mazes bring a mask for `mse_in`, and each pixel's cell.
     solution_mask: Image.Image | None = None
     cell_map: Image.Image | None = None
 
 
 class Sign(NamedTuple):
-    """Something that the verifier saw, to be drawn over a wrong answer."""
+    """A highlight that reports draw over a wrong answer, such as a crossed wall."""
 
     kind: Literal["wall", "gap", "stray", "queen", "clash"]
     points: Sequence[tuple[float, float]]  # as shares of width and height
@@ -53,6 +53,8 @@ class Sign(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
+    """An answer is solved if it has no `failure`. Otherwise `reason` names the broken rule."""
+
     failure: Failure | None
     reason: str | None
     metrics: Mapping[str, float]
@@ -103,6 +105,7 @@ def example_of(
     target_text: str | None,
     reasoning: str,
 ) -> Example:
+    """Builds the example of a puzzle, which gives it its id, key, question, shape and size."""
     puzzle_json = puzzle.to_json()
     return Example(
         id=example_id(task, puzzle_json),
@@ -121,24 +124,30 @@ def example_of(
 
 
 def to_picture(value: Any, name: str) -> Image.Image:
-    """From a picture, a file, an undecoded `datasets` cell, or an array or tensor.
-
-    An array has its channels first or last. Its values run from 0 to 255, or for floats to 1.
-    """
+    """Converts a picture, a file, an undecoded `datasets` image, an array or a tensor to RGB."""
     if isinstance(value, Mapping):
         value = value.get("bytes") or value.get("path")
     if isinstance(value, Image.Image):
         return as_rgb(value)
-    if isinstance(value, bytes | str | PathLike):
-        return load_picture(value if isinstance(value, bytes) else Path(value), name)
-    if hasattr(value, "detach"):  # a tensor, whose half-precision types NumPy may lack
-        value = (value.float() if value.is_floating_point() else value).detach().cpu()
-    pixels = np.atleast_3d(value)
+    if isinstance(value, bytes):
+        return load_picture(value, name)
+    if isinstance(value, str | PathLike):
+        return load_picture(Path(value), name)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if value.is_floating_point():
+            value = value.float()  # NumPy has no bfloat16
+    return _array_to_picture(value, name)
+
+
+def _array_to_picture(array: Any, name: str) -> Image.Image:
+    """The channels may be first or last. Values run from 0 to 255, or for floats to 1."""
+    pixels = np.atleast_3d(array)
     if pixels.shape[-1] not in (1, 3, 4):
         pixels = np.moveaxis(pixels, 0, -1)
     is_shaped = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and min(pixels.shape[:2]) > 1
     if not is_shaped or pixels.dtype.kind not in "buif":
-        raise UserError(f"{name} is no picture: {type(value).__name__} of shape {np.shape(value)}.")
+        raise UserError(f"{name} is no picture: {type(array).__name__} of shape {np.shape(array)}.")
     pixels = np.nan_to_num(pixels)
     # A sampler may overshoot its range a little.
     white = 1 if pixels.dtype.kind in "bf" and pixels.max() < 2 else 255
@@ -153,7 +162,7 @@ def is_step_by_step(example: Example) -> bool:
 
 
 def step_by_step(example: Example, form: Form) -> Example:
-    """A written target then starts with the reasoning."""
+    """Makes the prompt ask for reasoning first, and puts it before a written target."""
     if is_step_by_step(example):
         return example
     target = example.target_text
@@ -164,10 +173,13 @@ def step_by_step(example: Example, form: Form) -> Example:
 
 
 def bare_target(example: Example) -> str | None:
-    """The written answer without any reasoning before it."""
-    return example.target_text and example.target_text.rpartition("\nAnswer: ")[2]
+    """Returns the written answer without any reasoning before it."""
+    if example.target_text is None:
+        return None
+    _, _, answer = example.target_text.rpartition("\nAnswer: ")
+    return answer
 
 
 def bare_prompt(example: Example) -> str:
-    """A written question's prompt without its request for the answer alone, or for reasoning."""
+    """Returns a written question without its request for the answer alone, or for reasoning."""
     return example.prompt.removesuffix(ANSWER_ALONE).removesuffix(_STEP_BY_STEP["written"])

@@ -24,9 +24,10 @@ def pixels_of(picture: Image.Image, mode: str = "RGB") -> Pixels:
     return np.asarray(picture if picture.mode == mode else picture.convert(mode))
 
 
-def remembered_pixels(picture: Image.Image, mode: str = "RGB") -> Pixels:
-    """For an example's own pictures, which never change and serve all of its attempts."""
-    if (found := _RECENT.get(id(picture))) is None:
+def cached_pixels(picture: Image.Image, mode: str = "RGB") -> Pixels:
+    """Returns the pixels of an example's own picture, which all of its attempts share."""
+    found = _RECENT.get(id(picture))
+    if found is None:
         found = _RECENT[id(picture)] = picture, pixels_of(picture, mode)
     return found[1]
 
@@ -37,7 +38,8 @@ def size_of(pixels: Pixels) -> Size:
 
 def resize(pixels: Pixels, size: Size) -> Pixels:
     """Halves while it can, which is quick and keeps the weight of thin lines."""
-    while (now := size_of(pixels)) != size:
+    while size_of(pixels) != size:
+        now = size_of(pixels)
         halved = [
             max(wanted, have // 2) if have > 1.6 * wanted else have
             for have, wanted in zip(now, size, strict=True)

@@ -1,4 +1,4 @@
-"""Every task, by name."""
+"""The registry of tasks, and the functions that pass an example to its task."""
 
 import json
 import re
@@ -26,16 +26,27 @@ NO_VERIFIER = (
 )
 
 # `generate` and `stream` take these beside a task's settings.
-_RESERVED_SETTINGS = {*"help out overwrite rank split version workers world_size".split()}
+_RESERVED_SETTINGS = {
+    "help",
+    "out",
+    "overwrite",
+    "rank",
+    "split",
+    "version",
+    "workers",
+    "world_size",
+}
 
 
 class _LazyTasks(UserDict[str, Any]):
     """A built-in task is imported when it is first used: some need much of SciPy."""
 
     def __getitem__(self, name: str) -> Task:
-        if isinstance(task := self.data[name], str):
-            task = self.data[name] = resolve_name(task)()
-        return task  # type: ignore[no-any-return]
+        if isinstance(self.data[name], str):
+            task_class = resolve_name(self.data[name])
+            self.data[name] = task_class()
+        task: Task = self.data[name]
+        return task
 
 
 TASKS: MutableMapping[str, Task] = _LazyTasks(
@@ -50,29 +61,41 @@ def register_task(task: Task) -> None:
     """Adds a task, under the name that is the default of its settings' `task` field."""
     if not isinstance(task, Task):
         raise UserError(f"register_task takes an instance of a Task subclass, not {task!r}.")
-    needed: dict[object, list[str]] = {task: ["settings", "verifier_version"]}
-    if hasattr(task, "settings"):
-        needed[task.settings] = ["questions", "side_limits", "min_cell_px"]
-    missing = [key for owner, keys in needed.items() for key in keys if not hasattr(owner, key)]
-    if missing := missing or sorted(task.settings.__abstractmethods__):
-        raise UserError(f"{_origin(task)} or its settings must define {', '.join(missing)}.")
+    missing = _missing_members(task)
+    if missing:
+        raise UserError(f"{_class_name(task)} or its settings must define {', '.join(missing)}.")
     name = task.settings.model_fields["task"].default
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", name)):
-        raise UserError(f"Name {_origin(task)} in its settings, in lower case: `task: str = 'x'`.")
-    if reserved := sorted(_RESERVED_SETTINGS & task.settings.model_fields.keys()):
+        raise UserError(
+            f"Name {_class_name(task)} in its settings, in lower case: `task: str = 'x'`."
+        )
+    reserved = sorted(_RESERVED_SETTINGS & task.settings.model_fields.keys())
+    if reserved:
         raise UserError(f"The task '{name}' cannot have a setting called {reserved[0]}.")
-    # The same class may come again, as it does when a notebook's cell is run twice.
-    if name == own_questions.NAME or _origin(TASKS.get(name, task)) != _origin(task):
-        raise UserError(f"There is already a task '{name}'. Give {_origin(task)} another name.")
+    # The same class may come again, as it does when a notebook is run twice.
+    is_taken = name in TASKS and _class_name(TASKS[name]) != _class_name(task)
+    if is_taken or name == own_questions.NAME:
+        raise UserError(f"There is already a task '{name}'. Give {_class_name(task)} another name.")
     TASKS[name] = task
 
 
-def _origin(task: Task) -> str:
+def _missing_members(task: Task) -> list[str]:
+    """Returns the attributes, or else the methods, that a task or its settings still lack."""
+    missing = [name for name in ("settings", "verifier_version") if not hasattr(task, name)]
+    if "settings" in missing:
+        return missing
+    for name in ("questions", "side_limits", "min_cell_px"):
+        if not hasattr(task.settings, name):
+            missing.append(name)
+    return missing or sorted(task.settings.__abstractmethods__)
+
+
+def _class_name(task: Task) -> str:
     return f"{type(task).__module__}.{type(task).__qualname__}"
 
 
 def all_tasks() -> Mapping[str, Task]:
-    """The tasks that can be generated, those of plugins included."""
+    """Returns the tasks that can be generated, those of plugins included."""
     load_plugins()
     return TASKS
 
@@ -99,32 +122,36 @@ def puzzle_settings(values: Mapping[str, object]) -> PuzzleSettings:
 
 
 def verify(example: Example, answer: Answer) -> Verdict:
-    """Judge a drawing of any resolution, or a model's reply, by the rules of the example's task."""
+    """Judges a drawing of any resolution, or a reply, by the rules of the example's task."""
     task = task_named(example.task)
     if not isinstance(answer, str):
-        if example.target_image is not None and isinstance(task, DrawnTask):
-            return task.judge_drawing(example, as_rgb(answer))
-        reason = "wrong_form"
-    elif len(answer) > MAX_REPLY_CHARACTERS:
-        reason = "too_long"
-    elif not answer.strip():
-        reason = "empty"
-    elif example.target_text is None:
-        reason = "wrong_form"
-    else:
-        return task.judge_text(example, answer)
+        if example.target_image is None or not isinstance(task, DrawnTask):
+            return _no_answer(task, example, "wrong_form")
+        return task.judge_drawing(example, as_rgb(answer))
+    if len(answer) > MAX_REPLY_CHARACTERS:
+        return _no_answer(task, example, "too_long")
+    if not answer.strip():
+        return _no_answer(task, example, "empty")
+    if example.target_text is None:
+        return _no_answer(task, example, "wrong_form")
+    return task.judge_text(example, answer)
+
+
+def _no_answer(task: Task, example: Example, reason: str) -> Verdict:
+    # The verdict on an empty reply has each of the task's metrics at its worst.
     return replace(task.judge_text(example, ""), reason=reason)
 
 
 def read(example: Example, reply: str) -> str | None:
-    """The answer in a reply, spelt one way, so that equal answers can be counted."""
-    answer = (
-        None if len(reply) > MAX_REPLY_CHARACTERS else task_named(example.task).read(example, reply)
-    )
+    """Returns the answer in a reply in one spelling, so that votes can count equal answers."""
+    if len(reply) > MAX_REPLY_CHARACTERS:
+        return None
+    answer = task_named(example.task).read(example, reply)
     return None if answer is None else json.dumps(answer)
 
 
 def question_in_form(task_name: str, question: str, form: Form) -> str:
+    """Returns the question that asks the same, and is answered in this form."""
     task = task_named(task_name)
     if task.form(question) == form:
         return question
@@ -137,19 +164,20 @@ def question_in_form(task_name: str, question: str, form: Form) -> str:
 
 
 def in_form(example: Example, form: Form) -> Example:
-    """The same puzzle under the same id, asked so that its answer has this form."""
-    task, question = (
-        task_named(example.task),
-        question_in_form(example.task, example.question, form),
-    )
+    """Returns the same puzzle under the same id, asked so that its answer has this form."""
+    question = question_in_form(example.task, example.question, form)
     if question == example.question:
         return example
+    task = task_named(example.task)
     assert isinstance(task, DrawnTask)
-    puzzle = json.dumps(json.loads(example.puzzle) | {"question": question}, separators=(",", ":"))
+    fields = json.loads(example.puzzle) | {"question": question}
+    puzzle = json.dumps(fields, separators=(",", ":"))
     asked = task.reask(replace(example, question=question, puzzle=puzzle))
-    return examples.step_by_step(asked, form) if examples.is_step_by_step(example) else asked
+    if examples.is_step_by_step(example):
+        return examples.step_by_step(asked, form)
+    return asked
 
 
 def step_by_step(example: Example) -> Example:
-    """The same puzzle with a prompt that asks for reasoning first."""
+    """Returns the same puzzle with a prompt that asks for reasoning first."""
     return examples.step_by_step(example, task_named(example.task).form(example.question))

@@ -87,8 +87,8 @@ def _judged(
 
 
 def _cut_off(columns: Mapping[str, Any], count: int) -> Sequence[bool]:
-    if (flags := columns.get("cut_off")) is not None:
-        return list(flags)
+    if columns.get("cut_off") is not None:
+        return list(columns["cut_off"])
     # TRL passes each reply's tokens, but not which tokens end one. Its trainer knows, and
     # `log_metric` is a method of that trainer.
     trainer = getattr(columns.get("log_metric"), "__self__", None)
@@ -101,7 +101,9 @@ def _cut_off(columns: Mapping[str, Any], count: int) -> Sequence[bool]:
 def _answer_in(completion: Completion) -> Answer:
     if not (completion is None or isinstance(completion, str | list | tuple)):
         return to_picture(completion, "A drawing")
-    is_still_thinking = _THINK_TAG.findall(reply := _text_in(completion))[-1:] == [""]
+    reply = _text_in(completion)
+    slashes = _THINK_TAG.findall(reply)
+    is_still_thinking = bool(slashes) and slashes[-1] != "/"
     return "" if is_still_thinking else reply
 
 

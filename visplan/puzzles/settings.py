@@ -46,11 +46,13 @@ def split_by_hash(hex_digest: str) -> Split:
 
 
 def split_by_rank(rank: int) -> Split:
-    """For a place in a fixed list of all puzzles: any three or more fill every split."""
+    """Returns the split for a place in a list of all puzzles. Any three fill every split."""
     return _BY_RANK[rank % len(_BY_RANK)]
 
 
 class Combination(NamedTuple):
+    """One shape, size and question. `count` puzzles are made for each combination."""
+
     shape: str
     rows: int
     columns: int
@@ -70,31 +72,37 @@ class ItemDraws(Draws):
 
     def __init__(self, stream: Sequence[str | int], index: int) -> None:
         super().__init__(*stream, index)
-        self._stream, self._index = stream, index
+        self._stream = stream
+        self._index = index
 
     def balanced(self, labels: int) -> int:
-        """A random label, such that each run of `labels` items has every label once."""
-        run, place = divmod(self._index, labels)
-        return Draws("labels", *self._stream, run).permutation(labels)[place]
+        """Returns a random label, such that each block of `labels` items has every label once."""
+        block, place = divmod(self._index, labels)
+        return Draws("labels", *self._stream, block).permutation(labels)[place]
 
 
-def _expand_sizes(value: object) -> object:
-    """`3-5,8,2x1` becomes 3, 4, 5, 8 and 2x1."""
+def _expand_sizes(value: object) -> list[int | str]:
+    """Expands `3-5,8,2x1` to 3, 4, 5, 8 and 2x1, without repeats."""
     parts = as_list(value)
     assert isinstance(parts, list | tuple)
-    sizes: list[int | str] = []
-    for part in parts:
-        match = re.fullmatch(r"(\d{1,3})(?:\s*([-–x×])\s*(\d{1,3}))?", str(part).lower())
-        if not match:
-            raise ValueError(f"cannot read the size {part!r}. Write 5, 3-16, 3,8 or 4x6.")
-        first, last = int(match[1]), int(match[3] or match[1])
-        if match[2] in ("x", "×"):
-            sizes.append(first if first == last else f"{first}x{last}")
-        elif first > last:
-            raise ValueError(f"the range {part!r} runs backwards. Write {last}-{first}.")
-        else:
-            sizes.extend(range(first, last + 1))
+    sizes = [size for part in parts for size in _sizes_in(part)]
     return list(dict.fromkeys(sizes))
+
+
+def _sizes_in(part: object) -> Sequence[int | str]:
+    match = re.fullmatch(r"(\d{1,3})(?:\s*([-–x×])\s*(\d{1,3}))?", str(part).lower())
+    if not match:
+        raise ValueError(f"cannot read the size {part!r}. Write 5, 3-16, 3,8 or 4x6.")
+    first = int(match[1])
+    separator = match[2]
+    last = int(match[3] or first)
+    if first == last:
+        return [first]
+    if separator in ("x", "×"):
+        return [f"{first}x{last}"]
+    if first > last:
+        raise ValueError(f"the range {part!r} runs backwards. Write {last}-{first}.")
+    return range(first, last + 1)
 
 
 Sizes = Annotated[tuple[int | str, ...], BeforeValidator(_expand_sizes), Field(min_length=1)]
@@ -124,12 +132,14 @@ class PuzzleSettings(Settings):
 
     @field_validator("*")
     @classmethod
-    def _known(cls, value: Any, info: ValidationInfo) -> Any:
-        known = cls.all_choices()
-        return check_choices(value, known[info.field_name]) if info.field_name in known else value
+    def _check_choices(cls, value: Any, info: ValidationInfo) -> Any:
+        choices = cls.all_choices()
+        if info.field_name in choices:
+            return check_choices(value, choices[info.field_name])
+        return value
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.resolution and self.cell_px:
             raise ValueError("give either resolution or cell_px, not both.")
         least, most = self.side_limits
@@ -143,7 +153,7 @@ class PuzzleSettings(Settings):
         return self
 
     def check(self, combination: Combination) -> None:
-        """Raises ValueError where no such puzzle can be made."""
+        """Raises ValueError if no such puzzle can be made."""
         if combination.rows != combination.columns:
             raise ValueError(f"{combination}: this board is square, so its size is one number.")
 
@@ -151,7 +161,8 @@ class PuzzleSettings(Settings):
         return self.min_cell_px
 
     def _check_legible(self, combination: Combination, frame: Frame) -> None:
-        if frame.cell_px < (least := self._legible_cell_px(combination)):
+        least = self._legible_cell_px(combination)
+        if frame.cell_px < least:
             needed = math.ceil(self.extent(combination).longer_side * least)
             fix = "cell_px" if self.cell_px else f"the resolution to {needed} or more"
             raise ValueError(
@@ -171,44 +182,51 @@ class PuzzleSettings(Settings):
         return [Frame.for_canvas(extent, self.resolution or DEFAULT_RESOLUTION)]
 
     def combinations(self) -> list[Combination]:
-        sides = [[int(side) for side in str(size).split("x")] for size in self.size]
-        return [
-            Combination(shape, side[0], side[-1], question)
-            for question, shape, side in product(self.question, self.shape, sides)
-        ]
+        combinations = []
+        for question, shape, size in product(self.question, self.shape, self.size):
+            rows, _, columns = str(size).partition("x")
+            combinations.append(Combination(shape, int(rows), int(columns or rows), question))
+        return combinations
 
     def name_of(self, combination: Combination) -> str:
-        return f"{combination}, {combination.question}" if self.question[1:] else str(combination)
+        if len(self.question) > 1:
+            return f"{combination}, {combination.question}"
+        return str(combination)
 
     def puzzle(self, combination: Combination, split: Split, index: int) -> Puzzle:
-        """A pure function of the settings, their seed, and the arguments."""
+        """Returns a stream's puzzle number `index`. It depends on the settings and nothing else."""
         # The question is left out, so that a drawn one and its counterpart get the same puzzles.
-        draws = ItemDraws((self.task, split, self.seed, *combination[:3]), index)
-        return self.sample(combination, split, draws.choice(self._frames(combination)), draws)
+        shape, rows, columns, _ = combination
+        draws = ItemDraws((self.task, split, self.seed, shape, rows, columns), index)
+        frame = draws.choice(self._frames(combination))
+        return self.sample(combination, split, frame, draws)
 
     def id_of(self, puzzle_json: str) -> str:
-        return example_id(self.task, puzzle_json + "step by step" * self.step_by_step)
+        if self.step_by_step:
+            return example_id(self.task, puzzle_json + "step by step")
+        return example_id(self.task, puzzle_json)
 
     def example(self, puzzle_json: str) -> Example:
+        """Renders a puzzle as a dataset's row, step by step if the settings ask for that."""
         example = self.render(puzzle_json)
         if self.step_by_step:
             example = step_by_step(example, self.questions[example.question])
         return replace(example, id=self.id_of(puzzle_json))
 
     def inputs(self) -> str | None:
-        """A hash of any files that the puzzles are made from."""
+        """Returns a hash of any files that the puzzles are made from."""
         return None
 
     @abstractmethod
     def extent(self, combination: Combination) -> Extent:
-        """How many cells wide and high the picture is."""
+        """Returns the picture's width, height and margin, in cells."""
 
     @abstractmethod
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Puzzle:
-        """A random puzzle of this split. All of its randomness comes from `draws`."""
+        """Returns a random puzzle of this split. All of its randomness comes from `draws`."""
 
     @abstractmethod
     def render(self, puzzle_json: str) -> Example:
-        """The puzzle with its picture, prompt, targets and reasoning."""
+        """Returns the puzzle with its picture, prompt, targets and reasoning."""

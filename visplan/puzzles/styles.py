@@ -12,7 +12,7 @@ from visplan.puzzles.wear import WearKind
 
 
 def optional(description: str) -> Any:
-    """A setting that is not stored unless it is given, so that older datasets keep their names."""
+    """Declares a setting that is stored only if given, which keeps older datasets' names."""
     return Field(None, description=description, exclude_if=lambda value: value is None)
 
 
@@ -22,8 +22,10 @@ class StyledSettings(PuzzleSettings):
     )
     margin: Several[NonNegativeFloat] | None = optional("Cells of paper around the puzzle.")
 
-    def _given(self, style: str, adjustable: Collection[str], *names: str) -> dict[str, Any]:
-        """The settings that replace the style's own choices."""
+    def _style_overrides(
+        self, style: str, adjustable: Collection[str], *names: str
+    ) -> dict[str, Any]:
+        """Returns the given settings that replace the style's own choices."""
         given = {name: getattr(self, name) for name in (*names, "wear", "margin")}
         given = {name: value for name, value in given.items() if value}
         if given and style not in adjustable:
@@ -34,7 +36,7 @@ class StyledSettings(PuzzleSettings):
         return given
 
     def _frame_with(self, extent: Extent, like: Frame) -> Frame:
-        """For a puzzle whose own margin or sides are known only once it has been sampled."""
+        """Returns a frame at the scale of `like`, for an extent that is known after sampling."""
         if self.cell_px:
             return Frame.for_cell_size(extent, like.cell_px)
         return Frame.for_canvas(extent, like.width)

@@ -15,6 +15,8 @@ Point = tuple[float, float]
 
 
 class Task(ABC):
+    """Reads and judges the written answers to one kind of puzzle."""
+
     settings: ClassVar[type[PuzzleSettings]]
     description: ClassVar[str] = ""  # a sentence or two, for `--help` and for cards
     verifier_version: ClassVar[int]  # raised whenever a verdict or a metric could change
@@ -31,30 +33,30 @@ class Task(ABC):
 
     @abstractmethod
     def judge_text(self, example: Example, reply: str) -> Verdict:
-        """A reply that holds no answer is `no_answer`, with every metric at its worst."""
+        """Judges a reply. One without an answer is `no_answer`, with every metric at its worst."""
 
     @abstractmethod
     def read(self, example: Example, reply: str) -> object:
-        """The answer in a reply as plain JSON values, or None. It judges nothing."""
+        """Returns the answer in a reply as plain JSON values, or None. It judges nothing."""
 
     @abstractmethod
     def chance(self, example: Example) -> float:
-        """How often the best guess succeeds that knows the rules and the prompt, but no picture."""
+        """Returns how often the best guess is right that has the prompt but not the picture."""
 
     @abstractmethod
     def guess(self, example: Example, draws: Draws) -> str:
-        """A random written answer that obeys what rules it can without the picture."""
+        """Returns a random written answer that obeys what rules it can without the picture."""
 
     def traits(self, example: Example) -> Mapping[str, str | int]:
-        """Facts about the puzzle that go into its records."""
+        """Returns facts about the puzzle for its records."""
         return {}
 
     def partial_credit(self, example: Example, answer: Answer, verdict: Verdict) -> float:
-        """From 0 to below 1, for an answer that is readable but wrong. Hedging must not pay."""
+        """Returns a reward below 1 for a readable but wrong answer. Hedging must not pay."""
         return 0.0
 
     def hand_tool_options(self, example: Example) -> dict[str, Any]:
-        """What the page needs beside the picture, and nothing that the picture does not show.
+        """Returns what `visplan play` needs, which must reveal nothing beyond the picture.
 
         Every tool takes `instructions`. A pen takes its width as `pen`. Clicks take their number
         as `clicks`, and the grid as `rows`, `columns` and `board` (left, top, right and bottom).
@@ -69,16 +71,17 @@ class DrawnTask(Task):
     counterparts: ClassVar[Mapping[str, str]]  # the question that asks the same in the other form
 
     @abstractmethod
-    def judge_drawing(self, example: Example, drawing: Image.Image) -> Verdict: ...
+    def judge_drawing(self, example: Example, drawing: Image.Image) -> Verdict:
+        """Reads a drawing of any resolution, and judges it by the same rules as a reply."""
 
     @abstractmethod
     def draw(self, example: Example, reply: str) -> Image.Image:
-        """The puzzle's picture with a written answer drawn on it, right or wrong."""
+        """Returns the puzzle's picture with a written answer drawn on it, right or wrong."""
 
     @abstractmethod
     def reask(self, example: Example) -> Example:
-        """Suits the prompt, picture and targets to a question that was just changed."""
+        """Updates the prompt, picture and targets of an example whose question has changed."""
 
     def draw_by_hand(self, example: Example, points: Sequence[Point]) -> Image.Image:
-        """A person's stroke or clicks, given in pixels, as a drawing for the same verifier."""
+        """Turns a person's stroke or clicks, given in pixels, into a drawing to verify."""
         raise NotImplementedError(f"{type(self).__name__} needs `draw_by_hand` for its hand tool.")

@@ -27,8 +27,8 @@ class Wear(Settings):
     jpeg: int | None = Field(default=None, ge=1, le=100)  # the quality
 
 
-def near(colour: Colour, reach: int, draws: Draws) -> Colour:
-    """A colour that is at most `reach` levels away in each channel."""
+def jittered(colour: Colour, reach: int, draws: Draws) -> Colour:
+    """Returns a colour that is at most `reach` levels away in each channel."""
     red, green, blue = (min(255, max(0, c - reach + draws.below(2 * reach + 1))) for c in colour)
     return red, green, blue
 
@@ -54,7 +54,8 @@ def worn(picture: Image.Image, wear: Wear, cell_px: float) -> Image.Image:
     if wear.shade or wear.grain:
         picture = _on_rough_paper(picture, wear)
     if wear.jpeg:
-        picture.save(file := io.BytesIO(), "JPEG", quality=wear.jpeg)
+        file = io.BytesIO()
+        picture.save(file, "JPEG", quality=wear.jpeg)
         picture = Image.open(file).convert("RGB")
     return picture
 

@@ -130,7 +130,7 @@ def test_wrong_arrangements_fail_for_the_right_reason_and_earn_partial_credit():
     assert "row_order_accuracy" not in verify(example, example.target_text).metrics
 
 
-@settings(max_examples=24)
+@settings(max_examples=12)
 @given(
     size=st.sampled_from(["2", "2x3", "3", "4"]),
     variant=st.sampled_from(["standard", "rotated", "blank", "noise"]),

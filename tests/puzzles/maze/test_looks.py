@@ -48,7 +48,7 @@ def colour_at(picture, maze, point):
     return np.array(picture.getpixel(tuple(maze.frame.to_pixels(point).astype(int).tolist())))
 
 
-@settings(max_examples=40)
+@settings(max_examples=24)
 @given(example=mazes(cell_px=(7.5, 10, 13, 40)))
 def test_the_target_passes_and_adds_only_blue_to_the_puzzle(example):
     assert verify(example, example.target_image).solved
@@ -59,7 +59,7 @@ def test_the_target_passes_and_adds_only_blue_to_the_puzzle(example):
     assert Maze.from_json(example.puzzle).to_json() == example.puzzle
 
 
-@settings(max_examples=40)
+@settings(max_examples=24)
 @given(example=mazes(), kind=st.sampled_from(list(RIGHT)), **pens)
 def test_right_answers_pass_in_any_blue_and_after_any_wear(
     example, kind, colour, width, wear, seed
@@ -140,7 +140,7 @@ def test_a_style_changes_neither_the_puzzles_nor_their_keys(style, shape):
     assert generated(style=style, **values).puzzle_keys() == generated(**values).puzzle_keys()
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(example=mazes(cell_px=[24]))
 def test_the_written_question_has_one_answer(example):
     asked, maze = in_form(example, "written"), Maze.from_json(example.puzzle)

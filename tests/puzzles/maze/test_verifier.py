@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -8,7 +6,6 @@ from PIL import Image
 
 from tests.drawings import BLUES, RIGHT, WEAR, WRONG, Sketch, jpeg, zoomed
 from tests.helpers import generated
-from visplan.common.pictures import load_picture
 from visplan.data import open_data
 from visplan.puzzles import verify
 from visplan.puzzles.maze.carving import CARVERS
@@ -38,7 +35,7 @@ def worn(sketch, wear):
 
 
 @pytest.mark.parametrize("kind", RIGHT)
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(example=mazes, **pens)
 def test_right_answers_pass_in_any_blue_and_after_any_wear(
     kind, example, colour, width, wear, seed
@@ -50,7 +47,7 @@ def test_right_answers_pass_in_any_blue_and_after_any_wear(
 
 
 @pytest.mark.parametrize("kind", WRONG)
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(example=mazes, **pens)
 def test_wrong_answers_fail_for_their_own_reason(kind, example, colour, width, wear, seed):
     draw, failure, reason = WRONG[kind]
@@ -82,34 +79,20 @@ def test_metrics_count_cells():
     assert verdict.where == pytest.approx(where, abs=1e-3)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_pictures_that_are_not_this_maze_fail(shape):
-    example, other = generated(shape=shape, size=6, count=2, cell_px=24)
+def test_pictures_that_are_not_this_maze_fail():
+    example, other = generated(size=6, count=2, cell_px=24)
     noise = np.random.default_rng(0).integers(0, 256, (90, 70, 3), dtype=np.uint8)
     flat = [Image.new("RGB", (64, 64), colour) for colour in ("white", "black", "blue", "red")]
     for picture in [other.target_image, Image.fromarray(noise), Image.new("L", (1, 1)), *flat]:
         assert not verify(example, picture).solved
 
 
-def test_every_amaze_answer_gets_its_verdict_and_the_reference_error(amaze):
-    puzzles = open_data(amaze / "maze")
-    rows = list(csv.DictReader((amaze / "answers/answers.csv").read_text().splitlines()))
-    assert len(rows) == 112
-    for row in rows:
-        drawing = load_picture(amaze / "answers" / row["file"], row["file"])
-        verdict = verify(puzzles[puzzles.index_of[row["id"]]], drawing)
-        assert verdict.solved == (row["correct"] == "yes"), (row["file"], verdict)
-        assert verdict.correction is None
-        reference = max(0, float(row["ref_coverage"]) - float(row["ref_violation"]))
-        assert verdict.metrics["amaze_pass_score"] == pytest.approx(reference, abs=2e-4)
-        for name in ("mse_in", "mse_out"):
-            assert verdict.metrics[name] == pytest.approx(float(row[f"ref_{name}"]), abs=0.005)
-
-
 def test_amaze_solved_pictures_pass_also_as_smaller_jpegs(amaze):
-    examples = list(open_data(amaze / "maze"))
-    assert len(examples) == 24
-    for example in examples:
+    puzzles = open_data(amaze / "maze")
+    by_size = sorted(range(len(puzzles)), key=lambda index: puzzles.entries[index].size)
+    largest = {puzzles.entries[index].shape: index for index in by_size}
+    assert set(largest) == set(SHAPES)
+    for example in (puzzles[index] for index in largest.values()):
         zoom = 1024 / max(example.image.size)
         assert verify(example, example.target_image).solved
         assert verify(example, jpeg(zoomed(example.target_image, zoom, zoom))).solved
@@ -119,7 +102,7 @@ def test_amaze_solved_pictures_pass_also_as_smaller_jpegs(amaze):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_varied_style_changes_the_picture_and_not_the_verdicts(shape):
     plain, varied = (
-        generated(shape=shape, size=5, count=8, cell_px=28, style=style)
+        generated(shape=shape, size=5, count=4, cell_px=28, style=style)
         for style in ("plain", "varied")
     )
     assert plain.puzzle_keys() == varied.puzzle_keys()

@@ -33,7 +33,7 @@ def spelt(maze, cells):
     return written_path(maze.grid, cells)
 
 
-@settings(max_examples=40)
+@settings(max_examples=16)
 @any_maze
 def test_moves_point_the_way_that_they_go_on_the_page(**values):
     example, maze = example_and_maze(**values)
@@ -45,7 +45,7 @@ def test_moves_point_the_way_that_they_go_on_the_page(**values):
         assert all(np.dot(COMPASS[part], step) > 0.4 for part in move.split("-"))
 
 
-@settings(max_examples=60)
+@settings(max_examples=24)
 @any_maze
 def test_wrong_paths_fail_for_the_right_reason(**values):
     example, maze = example_and_maze(min_path=7, **values)

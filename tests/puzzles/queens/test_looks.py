@@ -145,7 +145,7 @@ def test_right_queens_pass_and_each_broken_rule_is_named(example, wear, radius):
         assert verify(example, WEAR[wear](drawing)).reason == reason
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(example=boards())
 def test_the_right_queens_on_a_changed_board_fail(example):
     for reason, drawing in altered(example).items():

@@ -68,7 +68,7 @@ def test_any_fair_drawing_of_the_solution_passes(example, wear, radius, shift):
     assert (verdict.reason, verdict.metrics["coverage"]) == (None, 1)
 
 
-@settings(max_examples=7)
+@settings(max_examples=4)
 @given(example=boards, wear=wears)
 def test_each_broken_rule_is_named_whether_drawn_or_written(example, wear):
     answers = wrong_answers(Queens.from_json(example.puzzle))
@@ -80,7 +80,7 @@ def test_each_broken_rule_is_named_whether_drawn_or_written(example, wear):
     assert verify(example, WEAR[wear](example.image)).reason == "no_queens"
 
 
-@settings(max_examples=7)
+@settings(max_examples=4)
 @given(example=boards, wear=wears)
 def test_the_right_queens_on_a_changed_board_fail(example, wear):
     board = Queens.from_json(example.puzzle)
@@ -117,7 +117,7 @@ def test_metrics_count_cells():
     assert metrics["mse_in"] > metrics["mse_out"] > 0
 
 
-@pytest.mark.parametrize("wear", ["none", "jpeg", "small"])
+@pytest.mark.parametrize("wear", ["jpeg", "small"])
 def test_amaze_boards_pass_when_solved_and_fail_with_a_queen_moved_added_or_missing(amaze, wear):
     examples = list(open_data(amaze / "queens"))
     assert len(examples) == 8

@@ -87,7 +87,8 @@ class Matcher:
         for number, placement in enumerate(self._placements()):
             # A pyramid reaches further, but a regular pattern can lead it off a good start.
             for pyramid in [(2, 1, 0, 0, 0), (0, 0, 0)][: 2 if number in (0, 2) else 1]:
-                if fit := self._refine(placement, pyramid):
+                fit = self._refine(placement, pyramid)
+                if fit:
                     # A margin in place of a cropped part raises even the true placement's error.
                     is_likely = fit.missing > _MOST_MISSING and self._agreement(fit, 90) > 0.45
                     yield fit._replace(error=0.7 * fit.error) if is_likely else fit

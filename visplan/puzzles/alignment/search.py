@@ -113,7 +113,8 @@ def match_features(
         return None
     start = np.array([own[match.queryIdx].pt for match in matches])
     end = np.array([drawn[match.trainIdx].pt for match in matches])
-    if (fitted := cv2.estimateAffine2D(start, end, ransacReprojThreshold=2)[0]) is None:
+    fitted, _ = cv2.estimateAffine2D(start, end, ransacReprojThreshold=2)
+    if fitted is None:
         return None
     in_pixels = np.vstack([fitted, (0, 0, 1)])
     matrix: Matrix = np.linalg.inv(to_pixels(sizes[1])) @ in_pixels @ to_pixels(sizes[0])

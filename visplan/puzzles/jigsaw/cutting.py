@@ -7,11 +7,11 @@ from PIL import Image
 
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
-from visplan.puzzles.jigsaw import likeness
+from visplan.puzzles.jigsaw import similarity
 from visplan.puzzles.jigsaw.drawing import BLANK, pixel_box
 from visplan.puzzles.jigsaw.library import DRAWN, open_picture, pick_picture
-from visplan.puzzles.jigsaw.likeness import THUMBNAIL_PX, Tiles
 from visplan.puzzles.jigsaw.puzzle import Crop
+from visplan.puzzles.jigsaw.similarity import THUMBNAIL_PX, Tiles
 from visplan.puzzles.settings import Split
 
 _JUDGED_PX = 512  # the same at every resolution, so that resolution does not change the puzzles
@@ -20,7 +20,7 @@ _CROPS_A_PICTURE, _MOST_PICTURES = 8, 60
 
 
 @dataclass(frozen=True)
-class Cutter:
+class CropFinder:
     sources: tuple[str, ...]
     split: Split
     rows: int
@@ -51,7 +51,7 @@ class Cutter:
             "more detail, or a smaller size."
         )
 
-    def find_stranger(self, crop: Crop, draws: Draws) -> Crop:
+    def find_noise_tile(self, crop: Crop, draws: Draws) -> Crop:
         """A tile from another picture of the same split, which is like none of this crop's."""
         picture = open_picture(self.sources, crop.source, crop.picture, _JUDGED_PX)
         own = self._tiles(picture, crop, THUMBNAIL_PX)
@@ -60,8 +60,8 @@ class Cutter:
             kind, name = pick_picture(self.sources, source, self.split, draws)
             other = open_picture(self.sources, kind, name, _JUDGED_PX)
             found = _random_crop(kind, name, other, 1, 1, draws, 1 / max(self.rows, self.columns))
-            tile = likeness.cut(other, pixel_box(found, other), 1, 1, THUMBNAIL_PX)
-            if name != crop.picture and likeness.are_distinct(np.concatenate([own, tile])):
+            tile = similarity.cut(other, pixel_box(found, other), 1, 1, THUMBNAIL_PX)
+            if name != crop.picture and similarity.are_distinct(np.concatenate([own, tile])):
                 return found
             # The split may hold no other picture.
             source = source if draws.below(10) else "geometric"
@@ -71,27 +71,27 @@ class Cutter:
         return self.question in ("rotation", "mirror")
 
     def _tiles(self, picture: Image.Image, crop: Crop, side: int) -> Tiles:
-        return likeness.cut(picture, pixel_box(crop, picture), self.rows, self.columns, side)
+        return similarity.cut(picture, pixel_box(crop, picture), self.rows, self.columns, side)
 
-    def _disoriented(self, tile: Tiles) -> Tiles:
-        return tile[:, :, ::-1] if self.question == "mirror" else likeness.with_turns(tile, 4)[1:]
+    def _other_orientations(self, tile: Tiles) -> Tiles:
+        return tile[:, :, ::-1] if self.question == "mirror" else similarity.with_turns(tile, 4)[1:]
 
     def _distinct(self, tiles: Tiles, place: int) -> bool:
         if self._asks_orientation:
-            tiles = np.concatenate([tiles[[place]], self._disoriented(tiles[[place]])])
+            tiles = np.concatenate([tiles[[place]], self._other_orientations(tiles[[place]])])
         elif self.variant == "blank":
             tiles = np.concatenate([tiles, np.full_like(tiles[:1], BLANK)])
-        return likeness.are_distinct(
-            likeness.with_turns(tiles, 4 if self.variant == "rotated" else 1)
+        return similarity.are_distinct(
+            similarity.with_turns(tiles, 4 if self.variant == "rotated" else 1)
         )
 
     def _decided(self, tiles: Tiles, place: int) -> bool:
         if self._asks_orientation:
-            others = self._disoriented(tiles[[place]])
-            return likeness.seams_orient(tiles, self.rows, self.columns, place, others)
+            others = self._other_orientations(tiles[[place]])
+            return similarity.seams_orient(tiles, self.rows, self.columns, place, others)
         absent = place if self.variant in ("blank", "noise") else None
         turns = 4 if self.variant == "rotated" else 1
-        return likeness.seams_decide(tiles, self.rows, self.columns, absent, turns)
+        return similarity.seams_decide(tiles, self.rows, self.columns, absent, turns)
 
 
 def _random_crop(

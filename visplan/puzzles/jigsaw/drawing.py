@@ -33,7 +33,8 @@ def _augmented(part: Image.Image, number: int) -> Image.Image:
     laps, symmetry = divmod(number, len(_SYMMETRIES))
     order = _CHANNEL_ORDERS[(laps + symmetry) % len(_CHANNEL_ORDERS)]
     swapped = Image.merge("RGB", [part.getchannel(name) for name in order])
-    return swapped if (method := _SYMMETRIES[symmetry]) is None else swapped.transpose(method)
+    method = _SYMMETRIES[symmetry]
+    return swapped if method is None else swapped.transpose(method)
 
 
 def on_canvas(puzzle: Jigsaw, part: Image.Image) -> Image.Image:

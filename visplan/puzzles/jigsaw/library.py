@@ -11,7 +11,7 @@ from visplan.common.console import notice, warn
 from visplan.common.errors import UserError
 from visplan.common.pictures import load_picture
 from visplan.common.seeds import Draws, digest
-from visplan.puzzles.jigsaw.picture_files import check_count, list_pictures, survey
+from visplan.puzzles.jigsaw.picture_files import check_count, index_pictures, list_pictures
 from visplan.puzzles.jigsaw.synthetic import draw_document, draw_geometric
 from visplan.puzzles.settings import SPLITS, Split, split_by_hash, split_by_rank
 
@@ -30,7 +30,7 @@ class Collection:
         self._name = ", ".join(sources)
         listed = [file for source in sources for file in list_pictures(source)]
         check_count(len(listed), self._name)
-        found = survey(listed)
+        found = index_pictures(listed)
         self._files = {name: listed[place] for name, place in found["pictures"].items()}
         self.fingerprint = digest(*self._files)
         self._group_of = found["groups"]
@@ -46,9 +46,11 @@ class Collection:
 
     def _report(self, skipped: list[str], listed: int, groups: int) -> None:
         if skipped:
-            more = [f"… and {len(skipped) - _MOST_NAMED} more"] * (len(skipped) > _MOST_NAMED)
             heading = f"Skipped {len(skipped)} of the {listed} pictures in {self._name}:"
-            warn("\n  ".join([heading, *skipped[:_MOST_NAMED], *more]))
+            lines = [heading, *skipped[:_MOST_NAMED]]
+            if len(skipped) > _MOST_NAMED:
+                lines.append(f"… and {len(skipped) - _MOST_NAMED} more")
+            warn("\n  ".join(lines))
         if not self._files:
             raise UserError(f"{self._name} holds no usable picture.")
         shares = ", ".join(f"{len(self._by_split[split])} {split}" for split in SPLITS)
@@ -82,16 +84,19 @@ def pick_picture(
     sources: tuple[str, ...], source: str, split: Split, draws: Draws
 ) -> tuple[str, str]:
     """The kind and the name of a picture in this split."""
-    if source not in DRAWN and (collection := collection_in(sources)):
+    collection = None if source in DRAWN else collection_in(sources)
+    if collection:
         return collection.pick(split, draws)
-    while split_by_hash(seed := digest(source, draws.below(2**53))) != split:
-        pass
-    return source, seed
+    while True:
+        seed = digest(source, draws.below(2**53))
+        if split_by_hash(seed) == split:
+            return source, seed
 
 
 def open_picture(sources: tuple[str, ...], kind: str, name: str, enough_px: int) -> Image.Image:
     """A large JPEG is decoded only as finely as `enough_px` on its shorter side needs."""
-    if kind not in DRAWN and (collection := collection_in(sources)):
+    collection = None if kind in DRAWN else collection_in(sources)
+    if collection:
         return collection.picture(name, enough_px)
     return _drawn(kind, name)
 

@@ -37,9 +37,9 @@ _BUILDERS = {".parquet": "parquet", ".arrow": "arrow", ".tar": "webdataset", ".z
 MIN_SIDE_PX = 64
 MAX_FILE_BYTES = 256 * 2**20
 
-_VERSION = 1  # raised when the grouping changes, which makes cached surveys stale
+_VERSION = 1  # raised when the grouping changes, which makes cached indexes stale
 _MOST_THREADS = 8
-Sketches = NDArray[np.float32]  # (zoom, frequency down, frequency across)
+DctFeatures = NDArray[np.float32]  # (zoom, frequency down, frequency across)
 
 _ZOOMS = (1.0, 0.92, 0.84, 0.76)
 _FREQUENCIES = 12
@@ -110,7 +110,8 @@ def _stamp(path: Path) -> str:
     if not path.exists():
         return f"{path} is a broken link"
     status = path.stat()
-    return f"{path} {status.st_size} {status.st_mtime_ns}"
+    # A copy can keep a file's modification time, but no program can set its change time.
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _rows(source: str, builder: str, files: list[Path]) -> list[PictureFile]:
@@ -149,13 +150,13 @@ def _read(rows: Any, row: int) -> Path | bytes:
     return Path(stored["path"])
 
 
-class Survey(TypedDict):
+class PictureIndex(TypedDict):
     pictures: dict[str, int]  # from the hash of a usable picture to its place in the list
     groups: dict[str, str]  # from that hash to the lowest one among its near-copies
     skipped: list[str]
 
 
-def survey(pictures: Sequence[PictureFile]) -> Survey:
+def index_pictures(pictures: Sequence[PictureFile]) -> PictureIndex:
     """Cached on disk, so that other processes and later commands need not read them all again."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "visplan"
     stamp = digest(_VERSION, *(picture.name + picture.stamp for picture in pictures))
@@ -165,18 +166,21 @@ def survey(pictures: Sequence[PictureFile]) -> Survey:
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(cached.with_suffix(".lock")):
             with suppress(UserError):
-                return cast(Survey, files.read_json(cached))
-            files.write_json(cached, found := _survey(pictures))
-    return found or _survey(pictures)
+                return cast(PictureIndex, files.read_json(cached))
+            found = _build_index(pictures)
+            files.write_json(cached, found)
+    return found or _build_index(pictures)
 
 
-def _survey(pictures: Sequence[PictureFile]) -> Survey:
+def _build_index(pictures: Sequence[PictureFile]) -> PictureIndex:
     threads = min(_MOST_THREADS, usable_cores())
     with ThreadPoolExecutor(threads) as pool, progress_bar() as bar:
-        looks = pool.map(_look, pictures)
-        found = list(bar.track(looks, len(pictures), description="Reading pictures"))
-    skipped = [look for look in found if isinstance(look, str)]
-    usable = {look[0]: (at, look[1]) for at, look in enumerate(found) if not isinstance(look, str)}
+        hashed = pool.map(_hash_picture, pictures)
+        found = list(bar.track(hashed, len(pictures), description="Reading pictures"))
+    skipped = [entry for entry in found if isinstance(entry, str)]
+    usable = {
+        entry[0]: (at, entry[1]) for at, entry in enumerate(found) if not isinstance(entry, str)
+    }
     hashes = sorted(usable)
     numbers = group_numbers(np.stack([usable[name][1] for name in hashes])) if hashes else []
     lowest: dict[int, str] = {}
@@ -184,7 +188,7 @@ def _survey(pictures: Sequence[PictureFile]) -> Survey:
     return {"pictures": {h: usable[h][0] for h in hashes}, "groups": groups, "skipped": skipped}
 
 
-def _look(file: PictureFile) -> tuple[str, Sketches] | str:
+def _hash_picture(file: PictureFile) -> tuple[str, DctFeatures] | str:
     try:
         stored = file.open()
         if isinstance(stored, Path):
@@ -198,10 +202,10 @@ def _look(file: PictureFile) -> tuple[str, Sketches] | str:
         return f"{file.name} cannot be read: {error.strerror}."
     if min(picture.size) < MIN_SIDE_PX:
         return f"{file.name} is under {MIN_SIDE_PX} px on a side."
-    return hashlib.sha256(stored).hexdigest()[:16], sketches_of(picture)
+    return hashlib.sha256(stored).hexdigest()[:16], dct_features(picture)
 
 
-def sketches_of(picture: Image.Image) -> Sketches:
+def dct_features(picture: Image.Image) -> DctFeatures:
     """The low frequencies of the picture, and of some crops from its middle."""
     grey = picture.convert("L").resize((128, 128), Image.Resampling.BOX)
     found = []
@@ -214,16 +218,16 @@ def sketches_of(picture: Image.Image) -> Sketches:
     return np.stack(found)
 
 
-def group_numbers(sketches: NDArray[np.float32]) -> list[int]:
-    """For each picture's sketches, the number of its group."""
-    count, whole = len(sketches), sketches[:, 0]
+def group_numbers(features: NDArray[np.float32]) -> list[int]:
+    """For each picture's features, the number of its group."""
+    count, whole = len(features), features[:, 0]
     flips = [whole, whole * _FLIP, whole * _FLIP[:, None], whole * _FLIP * _FLIP[:, None]]
-    views = [*flips, *(flip.swapaxes(1, 2) for flip in flips), *sketches.swapaxes(0, 1)[1:]]
+    views = [*flips, *(flip.swapaxes(1, 2) for flip in flips), *features.swapaxes(0, 1)[1:]]
     originals, pairs = whole.reshape(count, -1).T, []
     for view in views:
         for first in range(0, count, _BLOCK):
-            likeness = view[first : first + _BLOCK].reshape(-1, len(originals)) @ originals
-            pairs.append(np.argwhere(likeness > _ALIKE) + np.array([first, 0]))
+            similarity = view[first : first + _BLOCK].reshape(-1, len(originals)) @ originals
+            pairs.append(np.argwhere(similarity > _ALIKE) + np.array([first, 0]))
     links = np.concatenate(pairs).T
     graph = coo_array((np.ones(links.shape[1], dtype=bool), tuple(links)), shape=(count, count))
     return list(connected_components(graph, directed=False)[1].tolist())

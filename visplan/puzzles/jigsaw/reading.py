@@ -12,7 +12,7 @@ from visplan.puzzles.board import Fault
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
 from visplan.puzzles.jigsaw.rules import Arrangement, judge
-from visplan.puzzles.pixels import Mask, Pixels, corners, pixels_of, remembered_pixels, resize
+from visplan.puzzles.pixels import Mask, Pixels, cached_pixels, corners, pixels_of, resize
 
 Thumbnails = NDArray[np.float32]  # (tile, y, x, channel)
 
@@ -24,13 +24,13 @@ _LARGEST_WATERMARK = 0.008  # of the picture's area
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
-    puzzle, shuffled = Jigsaw.from_json(example.puzzle), remembered_pixels(example.image)
+    puzzle, shuffled = Jigsaw.from_json(example.puzzle), cached_pixels(example.image)
     box = puzzle.frame.box_in((1, 1), puzzle.rows, puzzle.columns)
     tiles = Tiles(box, puzzle.rows, puzzle.columns, turned=any(puzzle.turns))
     registration = register(shuffled, pixels_of(drawing), 7 * puzzle.size, tiles)
     assert example.target_image is not None
     aligned, seen = registration.resample(shuffled)
-    found = read_drawing(puzzle, remembered_pixels(example.target_image), aligned, seen)
+    found = read_drawing(puzzle, cached_pixels(example.target_image), aligned, seen)
     reading = _tiles_shown(puzzle, shuffled, aligned, seen)
     return registration.report(replace(judge(puzzle, *found), reading=reading))
 
@@ -82,7 +82,10 @@ def read_drawing(
         if home is None:
             return arrangement, ("puzzle_altered", "tile_altered", puzzle.cell(place))
     for place, home in enumerate(homes):
-        if home != absent and (symmetry := _symmetry(drawn[place], true[home], weights[place])):
+        if home == absent:
+            continue
+        symmetry = _symmetry(drawn[place], true[home], weights[place])
+        if symmetry:
             reason = "tile_turned" if symmetry < 4 else "tile_mirrored"
             return arrangement, ("rule_violation", reason, puzzle.cell(place))
     return arrangement, None

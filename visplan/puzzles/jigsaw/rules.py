@@ -8,8 +8,8 @@ from statistics import fmean
 from visplan.puzzles.board import Fault
 from visplan.puzzles.example import Verdict
 from visplan.puzzles.frame import Cell
-from visplan.puzzles.jigsaw.likeness import seams
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
+from visplan.puzzles.jigsaw.similarity import seams
 
 TILE_METRICS = ("tile_accuracy", "row_order_accuracy", "adjacency_accuracy")
 

@@ -16,7 +16,7 @@ from visplan.common.settings import Several
 from visplan.puzzles.example import Example, Puzzle, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
 from visplan.puzzles.jigsaw import numbered
-from visplan.puzzles.jigsaw.cutting import Cutter
+from visplan.puzzles.jigsaw.cutting import CropFinder
 from visplan.puzzles.jigsaw.drawing import (
     cropped,
     draw_shuffled,
@@ -107,16 +107,16 @@ class JigsawSettings(PuzzleSettings):
         turn, slot = divmod(index, _CROPS_IN_TURN)
         block, use = divmod(turn, self.augmentations)
         draws = ItemDraws((self.task, split, self.seed, *combination[:3]), index)
-        cutter = Cutter(self.source, split, *combination[1:], "standard")
-        crop = _numbered_crop(cutter, self.seed, block * _CROPS_IN_TURN + slot)
+        finder = CropFinder(self.source, split, *combination[1:], "standard")
+        crop = _numbered_crop(finder, self.seed, block * _CROPS_IN_TURN + slot)
         crop = crop.model_copy(update={"augmentation": use})
-        return _shuffled(cutter, crop, 0, draws.choice(self._frames(combination)), draws)
+        return _shuffled(finder, crop, 0, draws.choice(self._frames(combination)), draws)
 
     def sample(
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Jigsaw:
-        cutter = Cutter(self.source, split, *combination[1:], draws.choice(self.variant))
-        return _shuffled(cutter, *cutter.find(draws), frame, draws)
+        finder = CropFinder(self.source, split, *combination[1:], draws.choice(self.variant))
+        return _shuffled(finder, *finder.find(draws), frame, draws)
 
     def render(self, puzzle_json: str) -> Example:
         puzzle = Jigsaw.from_json(puzzle_json)
@@ -142,8 +142,8 @@ class JigsawSettings(PuzzleSettings):
 
 
 @lru_cache(maxsize=8 * _CROPS_IN_TURN)
-def _numbered_crop(cutter: Cutter, seed: int, number: int) -> Crop:
-    return cutter.find(Draws("crop", seed, cutter.rows, number))[0]
+def _numbered_crop(finder: CropFinder, seed: int, number: int) -> Crop:
+    return finder.find(Draws("crop", seed, finder.rows, number))[0]
 
 
 def _part(
@@ -156,8 +156,8 @@ def _part(
 _cached_part = lru_cache(maxsize=_CROPS_IN_TURN)(_part)
 
 
-def _shuffled(cutter: Cutter, crop: Crop, place: int, frame: Frame, draws: ItemDraws) -> Jigsaw:
-    rows, columns, question, variant = cutter.rows, cutter.columns, cutter.question, cutter.variant
+def _shuffled(finder: CropFinder, crop: Crop, place: int, frame: Frame, draws: ItemDraws) -> Jigsaw:
+    rows, columns, question, variant = finder.rows, finder.columns, finder.question, finder.variant
     count = rows * columns
     # The unshuffled order is as likely as any other. Without it, two tiles would have one.
     homes, turns = draws.permutation(count), [0] * count
@@ -166,7 +166,7 @@ def _shuffled(cutter: Cutter, crop: Crop, place: int, frame: Frame, draws: ItemD
         turns[1:] = (draws.below(4) for _ in range(count - 1))
     elif variant != "standard":
         details["missing"] = homes.index(place)
-        details["stranger"] = cutter.find_stranger(crop, draws) if variant == "noise" else None
+        details["stranger"] = finder.find_noise_tile(crop, draws) if variant == "noise" else None
     if question == "relation":
         details |= _relation(homes, rows, columns, details.get("missing"), draws)
     elif question not in ARRANGING:

@@ -36,7 +36,8 @@ def read_choice(puzzle: Jigsaw, reply: str) -> str | None:
     """In the words that the question offers."""
     prompt = prompt_for(puzzle)
     if puzzle.question == "rotation":
-        return None if (angle := read_angle(reply, prompt)) is None else str(angle)
+        angle = read_angle(reply, prompt)
+        return None if angle is None else str(angle)
     if puzzle.question == "mirror":
         said = read_yes_or_no(reply, _MIRRORED, _UNMIRRORED, prompt)
         return None if said is None else "YES" if said else "NO"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from visplan.common.seeds import Draws, digest
 from visplan.puzzles.board import SYMMETRIES
 from visplan.puzzles.frame import Cell
-from visplan.puzzles.keydoor.world import Plan, World, trail_of
+from visplan.puzzles.keydoor.world import Plan, World, cells_along
 from visplan.puzzles.settings import Split, split_by_hash
 
 _LOOSE_WALLS = 0.15  # of the cells outside the partition
@@ -61,7 +61,8 @@ def random_world(size: int, split: Split | None, draws: Draws) -> tuple[World, P
             size, _walls(size, door, (), (agent, key, goal), draws), agent, key, door, goal
         )
         suits = agent != key and (split is None or split == split_of(world))
-        if suits and (plan := world.shortest_plan(draws)):
+        plan = world.shortest_plan(draws) if suits else None
+        if plan:
             return world, plan
 
 
@@ -73,13 +74,13 @@ class Ending(NamedTuple):
     start: Cell
 
 
-class Script:
+class PlanSample:
     """A random plan that solves some world, and the worlds that can be built around it."""
 
     def __init__(self, size: int, draws: Draws) -> None:
-        self._model, self.plan = random_world(size, None, draws)
+        self._world, self.plan = random_world(size, None, draws)
         self._size, self._draws = size, draws
-        self._key_step = trail_of(self._model.agent, self.plan).index(self._model.key)
+        self._key_step = cells_along(self._world.agent, self.plan).index(self._world.key)
         self.endings = [ending for start in _areas(size)[0] for ending in self._endings_from(start)]
 
     def fallible_steps(self) -> list[int]:
@@ -87,9 +88,9 @@ class Script:
         return sorted({ending.step for ending in self.endings if ending.step})
 
     def _endings_from(self, start: Cell) -> Iterator[Ending]:
-        trail, middle = trail_of(start, self.plan), self._size // 2
+        trail, middle = cells_along(start, self.plan), self._size // 2
         inside = [min(cell) >= 0 and max(cell) < self._size for cell in trail]
-        fits = all(inside) and start[1] == self._model.agent[1]
+        fits = all(inside) and start[1] == self._world.agent[1]
         for step, cell in enumerate(trail[1:], start=1):
             if not inside[step]:
                 yield Ending("off_grid", step, start)
@@ -99,7 +100,7 @@ class Script:
             # A wall just behind the door would leave no solution, which the picture alone shows.
             if fits and cell not in trail[:step] and trail[step - 1][1] != middle:
                 yield Ending("into_wall", step, start)
-            if cell[1] == middle and start[1] != self._model.agent[1]:
+            if cell[1] == middle and start[1] != self._world.agent[1]:
                 return
         if fits:
             yield from (Ending(None, None, start), Ending("goal_not_reached", None, start))
@@ -118,7 +119,7 @@ class Script:
     def _build(self, ending: Ending) -> World | None:
         """Things lie where the plan expects them wherever they can, so that it fails only once."""
         draws, (near, partition, far) = self._draws, _areas(self._size)
-        trail = trail_of(ending.start, self.plan)
+        trail = cells_along(ending.start, self.plan)
         walled = [trail[ending.step]] if ending.fault == "into_wall" and ending.step else []
         key: Cell | None = trail[self._key_step]
         if ending.fault == "door_locked":

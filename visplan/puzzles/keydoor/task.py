@@ -10,7 +10,7 @@ from visplan.common.settings import Several
 from visplan.puzzles.board import SYMMETRIES, transformed
 from visplan.puzzles.example import ANSWER_ALONE, Example, Failure, Verdict, example_of
 from visplan.puzzles.frame import Cell, Extent, Frame
-from visplan.puzzles.keydoor.building import Ending, Script, random_world
+from visplan.puzzles.keydoor.building import Ending, PlanSample, random_world
 from visplan.puzzles.keydoor.drawing import MARGIN, draw_world
 from visplan.puzzles.keydoor.puzzle import KeyDoor
 from visplan.puzzles.keydoor.world import THINGS, Plan, World, transformed_plan
@@ -62,25 +62,29 @@ def _with_fault(endings: list[Ending], fault: str | None) -> list[Ending]:
 def _verify(size: int, split: Split, draws: ItemDraws) -> _Item:
     fault = draws.choice(_FAULTS) if draws.balanced(2) else None
     while True:
-        script = Script(size, draws)
-        if world := script.world_with(_with_fault(script.endings, fault), split):
-            return _Item(world, script.plan)
+        sample = PlanSample(size, draws)
+        world = sample.world_with(_with_fault(sample.endings, fault), split)
+        if world:
+            return _Item(world, sample.plan)
         # Another plan with the same fault would favour the plans that can have that fault.
         fault = fault and "into_wall"
-        if world := script.world_with(_with_fault(script.endings, fault), split):
-            return _Item(world, script.plan)
+        world = sample.world_with(_with_fault(sample.endings, fault), split)
+        if world:
+            return _Item(world, sample.plan)
 
 
 def _diagnose(size: int, split: Split, draws: ItemDraws) -> _Item:
     while True:
-        script = Script(size, draws)
-        step = draws.choice(steps := script.fallible_steps())
-        endings = [ending for ending in script.endings if ending.step == step]
+        sample = PlanSample(size, draws)
+        steps = sample.fallible_steps()
+        step = draws.choice(steps)
+        endings = [ending for ending in sample.endings if ending.step == step]
         faults = sorted({str(ending.fault) for ending in endings})
         fault = draws.choice([name for name in faults for _ in range(_DIAGNOSED_WEIGHTS[name])])
         for options in (_with_fault(endings, fault), endings):
-            if world := script.world_with(options, split):
-                return _Item(world, script.plan, fallible_steps=tuple(steps))
+            world = sample.world_with(options, split)
+            if world:
+                return _Item(world, sample.plan, fallible_steps=tuple(steps))
 
 
 def _locate(size: int, split: Split, draws: ItemDraws) -> _Item:
@@ -279,9 +283,8 @@ def reasoning_for(puzzle: KeyDoor) -> str:
         else:
             first_visit = cell not in outcome.trail[:step]
             events = {puzzle.world.key: ", taking the key", puzzle.world.door: ", opening the door"}
-            lines.append(
-                f"Step {step}: {move} to {_named(cell)}{events.get(cell, '') * first_visit}."
-            )
+            event = events.get(cell, "") if first_visit else ""
+            lines.append(f"Step {step}: {move} to {_named(cell)}{event}.")
     if not outcome.illegal_step:
         lines.append(
             f"Every step is legal, and the last ends {'off' if outcome.fault else 'on'} G."

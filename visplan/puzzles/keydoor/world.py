@@ -42,8 +42,10 @@ class World(NamedTuple):
     def follow(self, plan: Sequence[str]) -> Outcome:
         trail, has_key = [self.agent], False
         for move in plan:
-            trail.append(cell := moved(trail[-1], move))
-            if fault := self.obstacle(cell, has_key):
+            cell = moved(trail[-1], move)
+            trail.append(cell)
+            fault = self.obstacle(cell, has_key)
+            if fault:
                 return Outcome(fault, trail)
             has_key = has_key or cell == self.key
         return Outcome(None if trail[-1] == self.goal else "goal_not_reached", trail)
@@ -74,7 +76,7 @@ def moved(cell: Cell, move: str) -> Cell:
     return cell[0] + MOVES[move][0], cell[1] + MOVES[move][1]
 
 
-def trail_of(start: Cell, plan: Plan) -> list[Cell]:
+def cells_along(start: Cell, plan: Plan) -> list[Cell]:
     """Where the plan would lead if nothing were in its way."""
     trail = [start]
     for move in plan:

@@ -1,6 +1,6 @@
-"""Making a maze: carving its passages, and placing the dot and the ×.
+"""Carves a maze's passages, and chooses its two ends.
 
-Carvers open borders until the cells form a tree, so any two are joined by exactly one path.
+A carver opens borders until the cells form a spanning tree, so one path joins any two of them.
 """
 
 import heapq
@@ -11,33 +11,44 @@ from visplan.puzzles.maze.grid import Grid, Link
 
 
 def backtracking(grid: Grid, draws: Draws) -> list[int]:
-    """Depth-first search: long, winding corridors."""
-    neighbours, uniform, is_fresh = grid.neighbours, draws.uniform, [True] * grid.cell_count
-    cell, passages = draws.below(grid.cell_count), []
-    trail: list[int] = []
+    """Carves by depth-first search, which gives long, winding corridors."""
+    neighbours = grid.neighbours
+    is_visited = [False] * grid.cell_count
+    cell = draws.below(grid.cell_count)
+    stack: list[int] = []
+    passages: list[int] = []
     for _ in range(grid.cell_count - 1):
-        is_fresh[cell] = False
-        while not (ways := [way for way in neighbours[cell] if is_fresh[way[0]]]):
-            cell = trail.pop()
-        trail.append(cell)
-        cell, border = ways[int(uniform() * len(ways))]
+        is_visited[cell] = True
+        while True:
+            unvisited = [pair for pair in neighbours[cell] if not is_visited[pair[0]]]
+            if unvisited:
+                break
+            cell = stack.pop()
+        stack.append(cell)
+        cell, border = unvisited[int(draws.uniform() * len(unvisited))]
         passages.append(border)
     return passages
 
 
 def prim(grid: Grid, draws: Draws) -> list[int]:
-    """Prim's algorithm with a random cost on each cell: many short dead ends.
+    """Carves by Prim's algorithm with a random cost on each cell, which gives short dead ends.
 
     Costs on borders would give the same mazes as Kruskal's algorithm.
     """
     costs = [draws.uniform() for _ in range(grid.cell_count)]
     first = draws.below(grid.cell_count)
-    active, seen = [(costs[first], first)], {first}
+    active = [(costs[first], first)]
+    seen = {first}
     passages = []
     while active:
         _, cheapest = active[0]
-        if fresh := [(costs[c], c, b) for c, b in grid.neighbours[cheapest] if c not in seen]:
-            cost, cell, border = min(fresh)
+        unseen = [
+            (costs[cell], cell, border)
+            for cell, border in grid.neighbours[cheapest]
+            if cell not in seen
+        ]
+        if unseen:
+            cost, cell, border = min(unseen)
             seen.add(cell)
             heapq.heappush(active, (cost, cell))
             passages.append(border)
@@ -47,7 +58,7 @@ def prim(grid: Grid, draws: Draws) -> list[int]:
 
 
 def wilson(grid: Grid, draws: Draws) -> list[int]:
-    """Loop-erased random walks: every layout is equally likely."""
+    """Carves by loop-erased random walks, which make every layout equally likely."""
     joined = {draws.below(grid.cell_count)}
     passages = []
     for origin in range(grid.cell_count):
@@ -66,12 +77,12 @@ def wilson(grid: Grid, draws: Draws) -> list[int]:
 
 
 def kruskal(grid: Grid, draws: Draws) -> list[int]:
-    """Borders in random order, each opened unless it would close a loop."""
+    """Opens the borders in random order, except those that would close a loop."""
     return without_loops(grid, draws.permutation(len(grid.links)))
 
 
 def without_loops(grid: Grid, borders: Iterable[int]) -> list[int]:
-    """The borders, less each one that closes a loop with those before it."""
+    """Returns the borders, less each one that closes a loop with those before it."""
     parents = list(range(grid.cell_count))
 
     def root(cell: int) -> int:
@@ -101,8 +112,10 @@ CARVERS: dict[str, Callable[[Grid, Draws], list[int]]] = {
 }
 
 
-def _explore(grid: Grid, passages: Collection[int], origin: int) -> dict[int, tuple[int, int]]:
-    """For each cell: its distance from `origin`, and the next cell on the way there."""
+def _breadth_first(
+    grid: Grid, passages: Collection[int], origin: int
+) -> dict[int, tuple[int, int]]:
+    """Returns each cell's distance from `origin`, and the next cell on the way there."""
     is_open = set(passages)
     found = {origin: (0, origin)}
     queue = [origin]
@@ -115,7 +128,7 @@ def _explore(grid: Grid, passages: Collection[int], origin: int) -> dict[int, tu
 
 
 def path_between(grid: Grid, passages: Collection[int], start: int, end: int) -> tuple[int, ...]:
-    towards_end = _explore(grid, passages, end)
+    towards_end = _breadth_first(grid, passages, end)
     path = [start]
     while path[-1] != end:
         path.append(towards_end[path[-1]][1])
@@ -125,10 +138,10 @@ def path_between(grid: Grid, passages: Collection[int], start: int, end: int) ->
 def _farthest_among(
     grid: Grid, passages: Collection[int], cells: Sequence[int], draws: Draws
 ) -> Link:
-    """In a tree, two sweeps find a farthest pair."""
+    """Returns the two cells that are farthest apart. In a tree, two searches find them."""
 
     def farthest_from(origin: int) -> int:
-        found = _explore(grid, passages, origin)
+        found = _breadth_first(grid, passages, origin)
         longest = max(found[cell][0] for cell in cells)
         return draws.choice([cell for cell in cells if found[cell][0] == longest])
 

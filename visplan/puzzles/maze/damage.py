@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from visplan.puzzles.maze.chart import Chart, Indices, darkness, widened
 from visplan.puzzles.maze.grid import OUTSIDE
 from visplan.puzzles.maze.ink import Ink
+from visplan.puzzles.maze.masks import Indices, MazeMasks, darkness, dilated_by_cells
 from visplan.puzzles.maze.probes import ON_BORDER
 from visplan.puzzles.maze.rules import Fault
 from visplan.puzzles.pixels import Mask, Pixels, darkest, dilated, opened
@@ -24,48 +24,47 @@ _INK_FRINGE, _PAINTED = 0.15, 0.4  # of the line's blueness
 _LARGEST_WATERMARK = 0.008  # of the picture's area
 
 
-def find_watermark(chart: Chart, drawing: Pixels, ink: Ink) -> Mask:
+def find_watermark(masks: MazeMasks, drawing: Pixels, ink: Ink) -> Mask:
     """A small pale patch in a corner, which hides what lies under it."""
-    pale = chart.corners & (ink.depth > 9) & (ink.blueness < 45) & ~chart.hidden
-    if np.count_nonzero(pale & ~chart.near_walls) < 9:
+    pale = masks.corners & (ink.depth > 9) & (ink.blueness < 45) & ~masks.hidden
+    if np.count_nonzero(pale & ~masks.near_walls) < 9:
         return np.zeros_like(pale)
     pale = opened(pale & (darkest(drawing) > 150), 3)
-    core = opened(pale & ~chart.near_walls & ~widened(ink.blue(0.5), chart.frame, 0.08), 3)
-    pale &= widened(core, chart.frame, 0.4) if core.any() else False
+    core = opened(pale & ~masks.near_walls & ~dilated_by_cells(ink.blue(0.5), masks.frame, 0.08), 3)
+    pale &= dilated_by_cells(core, masks.frame, 0.4) if core.any() else False
     return dilated(pale, 1) & (np.count_nonzero(pale) < _LARGEST_WATERMARK * pale.size)
 
 
-def find_damage(chart: Chart, drawing: Pixels, ink: Ink, watermark: Mask) -> Fault | None:
-    walls, borders = chart.standing, chart.maze.grid.borders
-    on_border = chart.probes[ON_BORDER]
+def find_damage(masks: MazeMasks, drawing: Pixels, ink: Ink, watermark: Mask) -> Fault | None:
+    walls, borders = masks.has_wall, masks.maze.grid.borders
+    on_border = masks.probes[ON_BORDER]
     inked = ink.blue(_PAINTED).ravel()
-    probed = inked.take(chart.probes)
+    probed = inked.take(masks.probes)
     painted = probed[ON_BORDER]
     if painted[walls].mean() > 0.5:
         return _altered("walls_painted_over")
 
-    covered = widened(watermark, chart.frame, 0.15) if watermark.any() else watermark
-    visible = ~painted & ~(chart.hidden | covered).take(on_border)
-    before = np.maximum(chart.darkness, 1)
-    after = darkness(drawing, chart.probes)
+    covered = dilated_by_cells(watermark, masks.frame, 0.15) if watermark.any() else watermark
+    visible = ~painted & ~(masks.hidden | covered).take(on_border)
+    before = np.maximum(masks.darkness, 1)
+    after = darkness(drawing, masks.probes)
     kept = after / before
     # A black surround keeps the rim dark under any blur, so inner walls set the standard.
-    inner = walls & (chart.maze.grid.border_cells[:, 1] != OUTSIDE)
+    inner = walls & (masks.maze.grid.border_cells[:, 1] != OUTSIDE)
     samples = kept[inner, ::4][visible[inner, ::4]]
     typical = min(1.0, float(np.median(samples))) if len(samples) else 1.0
     if typical < _PALEST_WALLS:
         return _altered("wall_erased")
-    in_corner = chart.corners.take(on_border[:, ::5]).any(axis=1).astype(int)
+    in_corner = masks.corners.take(on_border[:, ::5]).any(axis=1).astype(int)
     missing = (visible & (kept < typical * np.take(_FADED, in_corner)[:, None])).mean(axis=1)
-    if len(
-        erased := np.flatnonzero(walls & (missing > np.take(_MOST_OF_A_WALL_MISSING, in_corner)))
-    ):
+    erased = np.flatnonzero(walls & (missing > np.take(_MOST_OF_A_WALL_MISSING, in_corner)))
+    if len(erased):
         return _altered("wall_erased", *borders[erased[0]])
 
-    for cell, mark in zip((chart.maze.start, chart.maze.end), chart.marks, strict=True):
-        shows, is_blurred_over = _still_marked(chart, drawing, ink, mark)
+    for cell, mark in zip((masks.maze.start, masks.maze.end), masks.marks, strict=True):
+        shows, is_blurred_over = _still_marked(masks, drawing, ink, mark)
         coloured = shows | is_blurred_over | inked[mark] | covered.take(mark)
-        is_stamped = chart.corners.take(mark).any() and np.mean(shows) > 0.15
+        is_stamped = masks.corners.take(mark).any() and np.mean(shows) > 0.15
         most = _MOST_OF_A_MARK_MISSING[bool(is_stamped)]
         if np.count_nonzero(~coloured) > most * len(mark):
             return _altered("mark_erased", cell)
@@ -73,41 +72,43 @@ def find_damage(chart: Chart, drawing: Pixels, ink: Ink, watermark: Mask) -> Fau
     wall_darkness = typical * float(np.median(before[walls, ::4]))
     clear = visible & ~probed.any(axis=0)
     barred = (clear & (after - before > max(30, 0.6 * wall_darkness))).mean(axis=1)
-    is_open = ~walls if chart.maze.gaps else ~chart.maze.walls
-    if len(added := np.flatnonzero(is_open & (barred > 0.5))):
+    is_open = ~walls if masks.maze.gaps else ~masks.maze.walls
+    added = np.flatnonzero(is_open & (barred > 0.5))
+    if len(added):
         return _altered("wall_added", *borders[added[0]])
     threshold = max(_FAINTEST_ADDITION, 0.5 * wall_darkness)
-    return _find_addition(chart, drawing, ink.blue(_INK_FRINGE) | covered, threshold)
+    return _find_addition(masks, drawing, ink.blue(_INK_FRINGE) | covered, threshold)
 
 
-def _still_marked(chart: Chart, drawing: Pixels, ink: Ink, mark: Indices) -> tuple[Mask, Mask]:
+def _still_marked(masks: MazeMasks, drawing: Pixels, ink: Ink, mark: Indices) -> tuple[Mask, Mask]:
     """Which of a mark's pixels have its colour, and which have the line blurred into them."""
     after = drawing.reshape(-1, 3)[mark].astype(np.int16)
-    if chart.maze.look is None or len(mark) == 0:
+    if masks.maze.look is None or len(mark) == 0:
         red, green, blue = after.T
         return red - green > 12, (blue - green > 12) & (green < 150)
-    before = chart.puzzle.reshape(-1, 3)[mark].astype(np.int16)
+    before = masks.puzzle.reshape(-1, 3)[mark].astype(np.int16)
     hue = (before - before.mean(axis=1, keepdims=True)).mean(axis=0)
     has_hue = after @ hue > _PALEST_MARK * (before @ hue)
     depth = (255 - after.min(axis=1)) / np.maximum(1, 255 - before.min(axis=1))
     # An arrow may have no hue, and JPEG takes that of a thin ×.
     is_grey, is_dark = np.ptp(after, axis=1) < _GREYEST_MARK, depth > _PALEST_MARK
-    shows = is_dark & (has_hue | is_grey | (not chart.maze.look.colour_names))
+    shows = is_dark & (has_hue | is_grey | (not masks.maze.look.colour_names))
     return shows, is_dark & dilated(ink.blue(_INK_FRINGE) & ink.deep(_INK_FRINGE), 2).take(mark)
 
 
-def _find_addition(chart: Chart, drawing: Pixels, fringe: Mask, threshold: float) -> Fault | None:
+def _find_addition(
+    masks: MazeMasks, drawing: Pixels, fringe: Mask, threshold: float
+) -> Fault | None:
     """Anything bold in a corridor that is not blue: another mark, or a line of another colour."""
-    darkened = cv2.subtract(chart.lightness, darkest(drawing)) > int(threshold)
-    foreign = darkened & chart.inside & ~(chart.near_walls | chart.hidden | fringe)
-    least = chart.area(_SMALLEST_ADDITION)
+    darkened = cv2.subtract(masks.lightness, darkest(drawing)) > int(threshold)
+    foreign = darkened & masks.inside & ~(masks.near_walls | masks.hidden | fringe)
+    least = masks.area(_SMALLEST_ADDITION)
     if np.count_nonzero(foreign) < least:
         return None
     # JPEG keeps less colour than brightness, which leaves a grey edge on the line.
-    foreign &= ~dilated(
-        fringe, max(round(0.1 * chart.frame.cell_px), 4 * (chart.frame.cell_px < 13))
-    )
-    counts = np.bincount(chart.cells[foreign], minlength=1)
+    cell_px = masks.frame.cell_px
+    foreign &= ~dilated(fringe, 4 if cell_px < 13 else round(0.1 * cell_px))
+    counts = np.bincount(masks.cells[foreign], minlength=1)
     return _altered("foreign_marks", int(counts.argmax())) if counts.max() >= least else None
 
 

@@ -11,14 +11,14 @@ from PIL import Image, ImageDraw
 from visplan.puzzles.alignment import register
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.maze import reading
-from visplan.puzzles.maze.chart import Indices
 from visplan.puzzles.maze.drawing import MARK, PATH
 from visplan.puzzles.maze.grid import OUTSIDE
+from visplan.puzzles.maze.masks import Indices
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import border_strokes, cell_map, cell_mask
 from visplan.puzzles.maze.style import WALL_WIDTH
 from visplan.puzzles.pixel_error import pixel_errors
-from visplan.puzzles.pixels import Pixels, brightest, dilated, pixels_of, remembered_pixels
+from visplan.puzzles.pixels import Pixels, brightest, cached_pixels, dilated, pixels_of
 
 MIN_CELL_PX = 12
 RED = (255, 0, 0)
@@ -56,11 +56,11 @@ def with_path(picture: Image.Image, maze: Maze, path: Sequence[int]) -> Image.Im
     return drawn
 
 
-class _Translator:
+class _StyleConverter:
     """Turns a picture of this maze into our style, so that one reader judges both."""
 
     def __init__(self, maze: Maze, example: Example) -> None:
-        self.puzzle = remembered_pixels(example.image)
+        self.puzzle = cached_pixels(example.image)
         # Walls are thinned to ours by letting the nearest corridor's pixel take their sides.
         thick = dilated(brightest(self.puzzle) < 128, 1)
         thin = border_strokes(maze.grid, maze.frame, WALL_WIDTH).cover(maze.walls)
@@ -92,16 +92,18 @@ def _target(example: Example) -> Image.Image:
     return example.target_image
 
 
-_RECENT: LRUCache[Maze, _Translator] = LRUCache(4)
+_RECENT: LRUCache[Maze, _StyleConverter] = LRUCache(4)
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
-    maze, puzzle = Maze.from_json(example.puzzle), remembered_pixels(example.image)
-    if (ours := _RECENT.get(maze)) is None or ours.puzzle is not puzzle:
-        ours = _RECENT[maze] = _Translator(maze, example)
+    maze, puzzle = Maze.from_json(example.puzzle), cached_pixels(example.image)
+    converter = _RECENT.get(maze)
+    if converter is None or converter.puzzle is not puzzle:
+        converter = _RECENT[maze] = _StyleConverter(maze, example)
     drawn = pixels_of(drawing)
     registration = register(puzzle, drawn, max(example.image.size) / maze.frame.cell_px)
-    verdict = reading.judge_drawing(ours.example, ours(registration.resample(puzzle)[0]))
+    aligned, _ = registration.resample(puzzle)
+    verdict = reading.judge_drawing(converter.example, converter(aligned))
     on_solution = cell_mask(maze.grid, maze.frame, maze.on_solution)
-    errors = pixel_errors(drawn, remembered_pixels(_target(example)), on_solution)
+    errors = pixel_errors(drawn, cached_pixels(_target(example)), on_solution)
     return registration.report(replace(verdict, metrics={**verdict.metrics, **errors}))

@@ -1,4 +1,4 @@
-"""A maze's pictures and overlays. `amaze-maze` is in the plain style, which is frozen."""
+"""Draws mazes in the plain and varied styles. `amaze-maze` is plain, so that style is frozen."""
 
 import math
 from collections.abc import Sequence
@@ -36,16 +36,17 @@ _NUMBER_COLOUR = (70, 70, 70)
 
 
 def draw_pair(maze: Maze) -> tuple[Image.Image, Image.Image]:
-    """The puzzle, and the same with its solution."""
+    """Returns the puzzle's picture, and the same picture with the solution on it."""
     grid, frame, style = maze.grid, maze.frame, maze.style
-    standing = maze.walls.copy()
-    standing[list(style.exits)] = False
-    walls = border_strokes(grid, frame, style.wall_width).draw(standing)
+    is_drawn = maze.walls.copy()
+    is_drawn[list(style.exits)] = False
+    walls = border_strokes(grid, frame, style.wall_width).draw(is_drawn)
     if style.surround:
         walls[cell_map(grid, frame) == OUTSIDE] = FULL
     on_path = np.zeros(len(grid.links), dtype=bool)
     on_path[[grid.link_index[step] for step in pairwise(maze.solution)]] = True
     path = route_strokes(grid, frame, PATH_WIDTH).draw(on_path)
+    # The upper half of the palette holds the path's shades.
     solved = np.where(path > 0, path + np.uint8(FULL + 1), walls)
     return _with_marks(walls, maze), _with_marks(solved, maze)
 
@@ -67,8 +68,9 @@ def _with_marks(levels: NDArray[np.uint8], maze: Maze) -> Image.Image:
     picture = indexed.convert("RGB")
     marks = (maze.start, maze.style.dot, False), (maze.end, maze.style.cross, True)
     for cell, mark, cross in marks:
-        for colour, outline in [(PAPER, _OUTLINE)] * mark.outlined + [(MARK, 0)]:
-            picture.paste(colour, *_mark(maze.grid, maze.frame, cell, mark, cross, outline))
+        if mark.outlined:
+            picture.paste(PAPER, *_mark(maze.grid, maze.frame, cell, mark, cross, _OUTLINE))
+        picture.paste(MARK, *_mark(maze.grid, maze.frame, cell, mark, cross, 0))
     return picture
 
 
@@ -76,7 +78,7 @@ def _with_marks(levels: NDArray[np.uint8], maze: Maze) -> Image.Image:
 def _mark(
     grid: Grid, frame: Frame, cell: int, mark: Mark, cross: bool, outline: float
 ) -> tuple[tuple[int, int], Image.Image]:
-    """The top-left corner and the mask of a dot or a ×."""
+    """Returns the top-left corner and the mask of a dot or a ×."""
     centre_x, centre_y = frame.to_pixels(grid.centres[cell] + mark.shift)
     radius, more = mark.scale * grid.mark_radius * frame.cell_px, outline * frame.cell_px
     reach = math.ceil(1.4 * radius + more) + 1
@@ -92,10 +94,10 @@ def _mark(
     return (left, top), Image.fromarray((coverage * 255 + 0.501).astype(np.uint8))
 
 
-def as_asked(
+def pictures_for_question(
     maze: Maze, picture: Image.Image, solved: Image.Image | None
 ) -> tuple[Image.Image, Image.Image | None]:
-    """A maze whose cells are numbered has no room for a drawn answer."""
+    """Numbers the cells if the question needs that, which leaves no room for a drawn answer."""
     if maze.question == "path" and is_numbered(maze.shape):
         return _with_numbers(picture, maze), None
     return picture, solved

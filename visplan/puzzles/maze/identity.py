@@ -56,7 +56,7 @@ def _symmetries(grid: Grid) -> _Symmetries:
 
 
 def _layout_images(grid: Grid, passages: Sequence[int]) -> list[bytes]:
-    """The passages as a bit string, once for each symmetry."""
+    """Returns the passages as a bit string, once for each symmetry."""
     links = _symmetries(grid).links
     is_open = np.zeros(links.shape, dtype=bool)
     is_open[np.arange(len(links))[:, None], links[:, list(passages)]] = True
@@ -64,7 +64,7 @@ def _layout_images(grid: Grid, passages: Sequence[int]) -> list[bytes]:
 
 
 def canonical_key(grid: Grid, passages: Sequence[int], start: int, end: int) -> str:
-    """A hash that is the same under rotation, mirroring and swapped ends."""
+    """Returns a hash that is the same under rotation, mirroring and swapped ends."""
     symmetries = _symmetries(grid)
     ends = map(sorted, symmetries.cells[:, [start, end]].tolist())
     layout, (first, second) = min(zip(_layout_images(grid, passages), ends, strict=True))
@@ -73,14 +73,15 @@ def canonical_key(grid: Grid, passages: Sequence[int], start: int, end: int) -> 
 
 def split_of(grid: Grid, passages: Sequence[int]) -> Split:
     layout = min(_layout_images(grid, passages))
-    if ranks := _enumerate_layouts(grid):
+    ranks = _enumerate_layouts(grid)
+    if ranks:
         return split_by_rank(ranks[layout])
     return split_by_hash(digest("maze", _symmetries(grid).name, layout.hex()))
 
 
 @lru_cache(maxsize=256)
 def _enumerate_layouts(grid: Grid) -> dict[bytes, int]:
-    """The rank of each canonical layout, or nothing for a grid with enough of them to hash."""
+    """Returns each layout's rank, or nothing for a grid with enough of them to hash."""
     if grid.cell_count > _MOST_ENUMERATED_CELLS or _count_layouts(grid) > _MOST_ENUMERATED_LAYOUTS:
         return {}
     dead_ends = {}
@@ -94,7 +95,7 @@ def _enumerate_layouts(grid: Grid) -> dict[bytes, int]:
 
 
 def _count_layouts(grid: Grid) -> int:
-    """Kirchhoff's theorem."""
+    """Counts the grid's spanning trees by Kirchhoff's theorem."""
     laplacian = np.diag([float(len(steps)) for steps in grid.neighbours])
     for a, b in grid.links:
         laplacian[a, b] = laplacian[b, a] = -1

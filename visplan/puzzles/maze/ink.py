@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from visplan.puzzles.maze.chart import Chart
+from visplan.puzzles.maze.masks import MazeMasks
 from visplan.puzzles.pixels import Mask, Pixels, luma
 
 _FAINTEST = 24  # blueness below this is JPEG noise or a tint of the paper
@@ -59,9 +59,9 @@ def find_ink(drawing: Pixels, puzzle_luma: Pixels, expected_area: float) -> Ink:
     return Ink(blueness, local_blueness, depth, *strengths)
 
 
-def grown(chart: Chart, line: Mask, steps: int) -> Mask:
-    """By a pixel a step, and never across a wall."""
-    result, corridors = line.view(np.uint8), chart.corridors.view(np.uint8)
+def dilated_in_corridors(masks: MazeMasks, line: Mask, steps: int) -> Mask:
+    """Dilates the line by a pixel a step, and never across a wall."""
+    result, corridors = line.view(np.uint8), masks.corridors.view(np.uint8)
     for step in range(steps):
         # Crosses and squares in turn grow nearly as a disc does.
         shape = cv2.getStructuringElement(cv2.MORPH_CROSS if step % 2 else cv2.MORPH_RECT, (3, 3))
@@ -69,20 +69,23 @@ def grown(chart: Chart, line: Mask, steps: int) -> Mask:
     return result.view(bool)
 
 
-def dash_reach(chart: Chart, line: Mask) -> int:
-    """By how many pixels a dashed line must grow to close its usual spaces. For any other, 0."""
-    cell_px, (places, lengths, widths) = chart.frame.cell_px, _pieces(line)
+def dash_closing_radius(masks: MazeMasks, line: Mask) -> int:
+    """Returns the dilation in pixels that closes a dashed line's spaces, or 0 for other lines."""
+    cell_px, (places, lengths, widths) = masks.frame.cell_px, _pieces(line)
     # Two short pieces can be all that shows between two marks. Two long ones have a gap.
     is_dashed = len(lengths) >= _FEWEST_DASHES or (len(lengths) and lengths.max() < 0.9 * cell_px)
     if not is_dashed or np.median(lengths) > _LONGEST_DASH * cell_px:
         return 0
-    cells = chart.cells[places[:, 1].astype(int), places[:, 0].astype(int)]
-    from_middle = np.hypot(*(chart.frame.to_pixels(chart.maze.grid.centres[cells]) - places).T)
+    cells = masks.cells[places[:, 1].astype(int), places[:, 0].astype(int)]
+    from_middle = np.hypot(*(masks.frame.to_pixels(masks.maze.grid.centres[cells]) - places).T)
     # A dot in the middle of each cell marks cells, and is no line.
     if np.mean((from_middle < 0.15 * cell_px) & (lengths < 1.5 * widths)) > 0.6:
         return 0
     for steps in range(1, round(_LONGEST_SPACE * cell_px / 2) + 1):
-        if 3 * len(_pieces(grown(chart, line | chart.hidden, steps))[0]) <= len(lengths) + 3:
+        if (
+            3 * len(_pieces(dilated_in_corridors(masks, line | masks.hidden, steps))[0])
+            <= len(lengths) + 3
+        ):
             return steps + 1 + steps // 3
     return 0
 

@@ -10,7 +10,7 @@ from visplan.common.seeds import Draws
 from visplan.common.settings import Settings
 from visplan.puzzles.maze.grid import OUTSIDE, Floats, Grid, Link
 from visplan.puzzles.maze.style import MARGINS, WALL_WIDTH
-from visplan.puzzles.wear import Colour, Wear, WearKind, near, random_wear
+from visplan.puzzles.wear import Colour, Wear, WearKind, jittered, random_wear
 
 Marks = Literal["gaps", "arrows", "discs", "cells", "dot-cross"]
 Paper = Literal["white", "tinted", "dark"]
@@ -91,8 +91,10 @@ class Options(NamedTuple):
 
     @property
     def widest_margin(self) -> float:
-        margins = *self.margin, ARROW_REACH * ("arrows" in self.marks)
-        return max(margins) + max(self.wall_width) / 2
+        margin = max(self.margin)
+        if "arrows" in self.marks:
+            margin = max(margin, ARROW_REACH)
+        return margin + max(self.wall_width) / 2
 
 
 _ALL_MARKS: tuple[Marks, ...] = get_args(Marks)
@@ -128,7 +130,7 @@ def usable_widths(options: Options, shape: str) -> list[float]:
     return [width for width in options.wall_width if width <= thickest]
 
 
-def doorway(grid: Grid, border: int) -> tuple[Floats, Floats]:
+def gap_position(grid: Grid, border: int) -> tuple[Floats, Floats]:
     """The middle of a border of the rim, and the direction that leads out through it."""
     line = grid.border_lines[border]
     middle = (line[len(line) // 2] + line[(len(line) - 1) // 2]) / 2
@@ -139,7 +141,7 @@ def doorway(grid: Grid, border: int) -> tuple[Floats, Floats]:
 def random_look(
     options: Options, grid: Grid, ends: Link, kind_of_ends: str, cell_px: float, draws: Draws
 ) -> tuple[Look, float]:
-    """Also returns the margin around the grid."""
+    """Returns a random look, and the margin around the grid that goes with it."""
     marks = draws.choice(usable_marks(options, grid.shape, kind_of_ends))
     width = draws.choice(usable_widths(options, grid.shape))
     width = max(width, round(_THINNEST_WALL_PX / cell_px, 3))
@@ -166,15 +168,18 @@ def random_look(
         grid_lines=round(0.1 + 0.15 * draws.uniform(), 2) if has_grid else 0,
         wear=random_wear(draws.choice(options.wear), draws),
     )
-    return look, max(draws.choice(options.margin), ARROW_REACH * (marks == "arrows")) + width / 2
+    margin = draws.choice(options.margin)
+    if marks == "arrows":
+        margin = max(margin, ARROW_REACH)
+    return look, margin + width / 2
 
 
 def _paper_and_ink(paper: Paper, is_plain: bool, draws: Draws) -> tuple[Colour, Colour]:
     if paper == "dark":
-        return near(draws.choice(_DARK_PAPERS), 8, draws), draws.choice(_LIGHT_INKS)
+        return jittered(draws.choice(_DARK_PAPERS), 8, draws), draws.choice(_LIGHT_INKS)
     ink = (0, 0, 0) if is_plain else draws.choice(_INKS)
-    colour = (255, 255, 255) if paper == "white" else near(draws.choice(_TINTS), 6, draws)
-    return colour, near(ink, 10, draws) if len(set(ink)) > 1 else ink
+    colour = (255, 255, 255) if paper == "white" else jittered(draws.choice(_TINTS), 6, draws)
+    return colour, jittered(ink, 10, draws) if len(set(ink)) > 1 else ink
 
 
 def _mark_colours(
@@ -191,7 +196,7 @@ def _mark_colours(
     if marks == "dot-cross" and is_usual:
         names = ["red", "red"]
     reach = 0 if is_plain else 20
-    return tuple(names), tuple(near(_MARK_COLOURS[name], reach, draws) for name in names)
+    return tuple(names), tuple(jittered(_MARK_COLOURS[name], reach, draws) for name in names)
 
 
 def _gaps(grid: Grid, ends: Link, draws: Draws) -> tuple[int, ...]:
@@ -206,5 +211,5 @@ def _gaps(grid: Grid, ends: Link, draws: Draws) -> tuple[int, ...]:
 
 def _face_one_spot(grid: Grid, gaps: tuple[int, ...]) -> bool:
     """As two can in the zigzag side of a maze of hexagons or triangles."""
-    spots = [middle + outward / 2 for middle, outward in (doorway(grid, gap) for gap in gaps)]
+    spots = [middle + outward / 2 for middle, outward in (gap_position(grid, gap) for gap in gaps)]
     return len(spots) == 2 and math.dist(*spots) < 0.9

@@ -12,7 +12,7 @@ from PIL import Image
 from visplan.puzzles.frame import Frame
 from visplan.puzzles.maze.drawing import PATH, PATH_WIDTH
 from visplan.puzzles.maze.grid import OUTSIDE, Floats
-from visplan.puzzles.maze.look import ARROW_REACH, Look, doorway
+from visplan.puzzles.maze.look import ARROW_REACH, Look, gap_position
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import distance_to_segment, line_coverage, square_wall_coverage
 from visplan.puzzles.pixels import Pixels
@@ -54,8 +54,9 @@ def _with_line(
         link = grid.link_index.get(step)
         lines.append(grid.centres[list(step)] if link is None else grid.route_lines[link])
     for gap in look.gaps:
-        if (cell := grid.borders[gap][0]) in (*path[:1], *path[-1:]):
-            middle, outward = doorway(grid, gap)
+        cell = grid.borders[gap][0]
+        if cell in (*path[:1], *path[-1:]):
+            middle, outward = gap_position(grid, gap)
             lines.append(np.stack([grid.centres[cell], middle + outward * look.wall_width / 2]))
     line = line_coverage(lines, maze.frame, PATH_WIDTH)
     for mark in () if look.marks == "cells" else marks:
@@ -66,12 +67,12 @@ def _with_line(
 
 
 def wall_coverage(maze: Maze, look: Look, frame: Frame, width: float) -> Pixels:
-    standing = maze.walls.copy()
-    standing[list(look.gaps)] = False
+    has_wall = maze.walls.copy()
+    has_wall[list(look.gaps)] = False
     if maze.shape == "square" and not look.rounded:
-        return square_wall_coverage(maze.grid, frame, standing, width)
+        return square_wall_coverage(maze.grid, frame, has_wall, width)
     lines = maze.grid.border_lines
-    return line_coverage([lines[wall] for wall in np.flatnonzero(standing)], frame, width)
+    return line_coverage([lines[wall] for wall in np.flatnonzero(has_wall)], frame, width)
 
 
 def _grid_lines(maze: Maze, look: Look) -> Pixels:
@@ -100,7 +101,7 @@ def mark_coverage(maze: Maze, look: Look, frame: Frame) -> list[Pixels]:
     for is_end in (False, True)[:count]:
         centre = maze.grid.centres[maze.end if is_end else maze.start]
         if look.marks == "arrows":
-            middle, outward = doorway(maze.grid, look.gaps[is_end])
+            middle, outward = gap_position(maze.grid, look.gaps[is_end])
             centre = middle + outward * (look.wall_width + ARROW_REACH) / 2
         reach = 1.2 if look.marks == "cells" and maze.shape != "square" else 0.55
         corners = frame.to_pixels(np.stack([centre - reach, centre + reach]))
@@ -120,7 +121,7 @@ def mark_coverage(maze: Maze, look: Look, frame: Frame) -> list[Pixels]:
 def _in_mark(maze: Maze, look: Look, is_end: bool, x: Floats, y: Floats) -> NDArray[np.bool_]:
     grid, cell = maze.grid, maze.end if is_end else maze.start
     if look.marks == "arrows":
-        (middle_x, middle_y), (out_x, out_y) = doorway(grid, look.gaps[is_end])
+        (middle_x, middle_y), (out_x, out_y) = gap_position(grid, look.gaps[is_end])
         x, y = x - middle_x, y - middle_y
         length = (ARROW_REACH - _ARROW_CLEARANCE - 0.05) * (0.5 + look.mark_scale / 2)
         out = (x * out_x + y * out_y - look.wall_width / 2 - _ARROW_CLEARANCE) / length

@@ -1,8 +1,9 @@
-"""What is said of a maze: its prompts, which name the ends as they are drawn, and its reasoning."""
+"""A maze's prompts, which name the ends as they are drawn, and its step-by-step reasoning."""
 
 from itertools import pairwise
 
 from visplan.puzzles.example import ANSWER_ALONE
+from visplan.puzzles.maze.look import Look
 from visplan.puzzles.maze.moves import is_numbered, step_name
 from visplan.puzzles.maze.puzzle import Maze
 
@@ -36,31 +37,56 @@ _NOUNS = {"discs": ("disc", "disc"), "cells": ("cell", "cell"), "dot-cross": ("d
 
 
 def _words(maze: Maze) -> dict[str, str]:
+    """Returns the words that fill the templates for this maze's marks."""
     if maze.is_diffthinker:
-        dots = {"start": "the yellow dot", "end": "the blue dot", "first": "at the yellow dot"}
-        return _WORDS | dots | {"colour": "red"}
-    if (look := maze.look) is None:
+        return _WORDS | {
+            "colour": "red",
+            "start": "the yellow dot",
+            "end": "the blue dot",
+            "first": "at the yellow dot",
+        }
+    if maze.look is None:
         return _WORDS
-    if not look.gaps:
-        named = zip(look.colour_names, _NOUNS[look.marks], strict=True)
-        start, end = (f"the {colour} {noun}" for colour, noun in named)
-        ends = {"start": start, "end": end, "first": f"at {start}", "last": end}
-        return _WORDS | ends | {"between": f"{start} and {end}"}
+    if maze.look.gaps:
+        return _WORDS | _words_for_gaps(maze.look, maze.shape)
+    return _WORDS | _words_for_marks(maze.look)
 
-    if look.marks == "arrows":
-        start, end = "the arrow that points in", "the arrow that points out"
-        first = f"in the cell at {start}"
-    else:
-        start, end = "one gap in the outer wall", "the other"
-        # Nothing in the picture tells the two apart, so the start is the cell that comes first.
-        order = "clockwise from the top" if maze.shape == "circle" else "in reading order"
-        first = f"in the cell with a gap that comes first {order}"
-    limits = f"Start {first}, and stop in the cell at {end}{' gap' * (look.marks == 'gaps')}. "
+
+def _words_for_marks(look: Look) -> dict[str, str]:
+    start_colour, end_colour = look.colour_names
+    start_noun, end_noun = _NOUNS[look.marks]
+    start = f"the {start_colour} {start_noun}"
+    end = f"the {end_colour} {end_noun}"
+    return {
+        "start": start,
+        "end": end,
+        "between": f"{start} and {end}",
+        "first": f"at {start}",
+        "last": end,
+    }
+
+
+def _words_for_gaps(look: Look, shape: str) -> dict[str, str]:
+    has_arrows = look.marks == "arrows"
     if len(look.gaps) == 1:
-        start = "the arrow" if look.marks == "arrows" else "the gap in the outer wall"
-        end, first, limits = "the centre", f"in the cell at {start}", ""
-    kept = "the walls as they are" if look.marks == "gaps" else "all else as it is"
-    return _WORDS | {
+        start = "the arrow" if has_arrows else "the gap in the outer wall"
+        end = "the centre"
+        first = f"in the cell at {start}"
+        limits = ""
+    elif has_arrows:
+        start = "the arrow that points in"
+        end = "the arrow that points out"
+        first = f"in the cell at {start}"
+        limits = f"Start {first}, and stop in the cell at {end}. "
+    else:
+        start = "one gap in the outer wall"
+        end = "the other"
+        # Nothing in the picture tells the two apart, so the start is the cell that comes first.
+        order = "clockwise from the top" if shape == "circle" else "in reading order"
+        first = f"in the cell with a gap that comes first {order}"
+        limits = f"Start {first}, and stop in the cell at the other gap. "
+    kept = "all else as it is" if has_arrows else "the walls as they are"
+    return {
         "start": start,
         "end": end,
         "keep": f"Do not go around the outside. Leave {kept}.",
@@ -72,9 +98,12 @@ def _words(maze: Maze) -> dict[str, str]:
 
 
 def prompt_for(maze: Maze) -> str:
-    blocks = _BLOCKS if maze.look and maze.look.has_blocks else ""
-    written = _WRITE + "{limits}" + _NOTATION[maze.shape] + blocks + ANSWER_ALONE
-    return (_DRAW if maze.question == "solve" else written).format_map(_words(maze))
+    if maze.question == "solve":
+        return _DRAW.format_map(_words(maze))
+    template = _WRITE + "{limits}" + _NOTATION[maze.shape]
+    if maze.look and maze.look.has_blocks:
+        template += _BLOCKS
+    return template.format_map(_words(maze)) + ANSWER_ALONE
 
 
 def hand_instructions(maze: Maze) -> str:
@@ -82,8 +111,10 @@ def hand_instructions(maze: Maze) -> str:
 
 
 def reasoning_for(maze: Maze) -> str:
-    """A line for each corridor, and for each fork the ways that lead nowhere."""
-    grid, is_open, on_path = maze.grid, set(maze.passages), set(maze.solution)
+    """Returns a line for each corridor, and for each fork one that names its dead ends."""
+    grid = maze.grid
+    is_open = set(maze.passages)
+    on_path = set(maze.solution)
     words = _words(maze)
 
     def name(origin: int, goal: int) -> str:
@@ -94,8 +125,10 @@ def reasoning_for(maze: Maze) -> str:
     steps: list[str] = []
     for cell, following in pairwise(maze.solution):
         exits = [other for other, border in grid.neighbours[cell] if border in is_open]
-        if wrong := [name(cell, other) for other in exits if other not in on_path]:
-            lines += [f"Go {', '.join(steps)}."] if steps else []
+        wrong = [name(cell, other) for other in exits if other not in on_path]
+        if wrong:
+            if steps:
+                lines.append(f"Go {', '.join(steps)}.")
             lines.append(f"A fork: going {' or '.join(wrong)} leads only to dead ends.")
             steps = []
         steps.append(name(cell, following))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,6 @@ from visplan.puzzles.maze.shapes import build_grid
 from visplan.puzzles.maze.style import PLAIN, Style
 
 FORMAT = 1
-
-_NAMED = ("source", "question", "algorithm", "ends")
 
 
 @dataclass(frozen=True)
@@ -78,45 +77,65 @@ class Maze:
         return canonical_key(self.grid, self.passages, self.start, self.end)
 
     def to_json(self) -> str:
-        fields = {
+        """Returns the `puzzle` column. Ids are hashes of it, so its keys and order are frozen."""
+        fields: dict[str, object] = {
             "format": FORMAT,
             "shape": self.grid.shape,
             "rows": self.grid.rows,
             "columns": self.grid.columns,
             "variant": "standard",
-            **{name: getattr(self, name) for name in _NAMED},
+            "source": self.source,
+            "question": self.question,
+            "algorithm": self.algorithm,
+            "ends": self.ends,
             "start": self.start,
             "end": self.end,
             "passages": [self.grid.links[border] for border in self.passages],
             "frame": vars(self.frame),
-            **({} if self.style == PLAIN else {"style": self.style}),
-            **({"diffthinker": True} if self.is_diffthinker else {}),
         }
+        if self.style != PLAIN:
+            fields["style"] = self.style
+        if self.is_diffthinker:
+            fields["diffthinker"] = True
         if self.look:
-            # Under "style", so that a version that cannot read this look refuses the maze.
-            style = self.look.model_dump(exclude_defaults=True, exclude={"marks"})
-            fields |= {"marks": self.look.marks, "style": style}
+            fields["marks"] = self.look.marks
+            # It goes under "style", so that a version that cannot read it refuses the maze.
+            fields["style"] = self.look.model_dump(exclude_defaults=True, exclude={"marks"})
         return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
     @lru_cache(maxsize=16)
     def from_json(cls, text: str) -> "Maze":
         try:
-            fields = json.loads(text)
-            check_format(fields.get("format"), FORMAT, "This maze")
-            grid = build_grid(fields["shape"], fields["rows"], fields["columns"])
-            passages = tuple(sorted(grid.link_index[a, b] for a, b in fields["passages"]))
-            frame = Frame(**fields["frame"])
-            named = {name: fields[name] for name in _NAMED}
-            if "marks" in fields:
-                named["look"] = Look(marks=fields["marks"], **fields["style"])
-                named["look"].check_ends(grid, (fields["start"], fields["end"]))
-            elif "style" in fields:
-                named["style"] = Style.from_json(fields["style"])
-            named["is_diffthinker"] = bool(fields.get("diffthinker"))
-            maze = cls(grid, passages, fields["start"], fields["end"], frame, **named)
+            maze = cls._from_fields(json.loads(text))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"A maze's `puzzle` column is damaged: {error!r}.") from error
-        if not is_tree(grid, passages):
+        if not is_tree(maze.grid, maze.passages):
             raise UserError("A maze's `puzzle` column is damaged: it has no single solution.")
         return maze
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> "Maze":
+        check_format(fields.get("format"), FORMAT, "This maze")
+        grid = build_grid(fields["shape"], fields["rows"], fields["columns"])
+        look = None
+        style = PLAIN
+        if "marks" in fields:
+            look = Look(marks=fields["marks"], **fields["style"])
+            look.check_ends(grid, (fields["start"], fields["end"]))
+        elif "style" in fields:
+            style = Style.from_json(fields["style"])
+        return cls(
+            grid=grid,
+            passages=tuple(sorted(grid.link_index[a, b] for a, b in fields["passages"])),
+            start=fields["start"],
+            end=fields["end"],
+            frame=Frame(**fields["frame"]),
+            algorithm=fields["algorithm"],
+            ends=fields["ends"],
+            question=fields["question"],
+            source=fields["source"],
+            style=style,
+            is_diffthinker=bool(fields.get("diffthinker")),
+            look=look,
+        )

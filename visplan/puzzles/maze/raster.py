@@ -110,12 +110,12 @@ def line_coverage(lines: Sequence[Floats], frame: Frame, width: float) -> NDArra
 
 
 def square_wall_coverage(
-    grid: Grid, frame: Frame, standing: NDArray[np.bool_], width: float
+    grid: Grid, frame: Frame, has_wall: NDArray[np.bool_], width: float
 ) -> NDArray[np.uint8]:
     """From 0 to 255, for a square grid's walls with sharp corners."""
     blocks = np.zeros((2 * grid.rows + 1, 2 * grid.columns + 1), np.float64)
     blocks[::2, ::2] = 1  # without loops, some wall meets every corner
-    x, y = _border_blocks(grid)[standing].T
+    x, y = _border_blocks(grid)[has_wall].T
     blocks[y, x] = 1
 
     def overlaps(cells: int, pixels: int, offset: float) -> Floats:

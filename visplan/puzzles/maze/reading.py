@@ -1,8 +1,9 @@
-"""Reading a drawing into the cells that its line visits, joins and crosses between."""
+"""Reads a drawing into a `Route`: the cells that its line visits, joins and crosses between."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,11 +15,11 @@ from visplan.puzzles.alignment import Registration, register
 from visplan.puzzles.alignment.colour import ColourCast
 from visplan.puzzles.cell_metrics import CELL_METRICS, cell_metrics
 from visplan.puzzles.example import Example, Verdict
-from visplan.puzzles.maze.chart import MARK_HALO, Chart, Indices, chart_for, widened
 from visplan.puzzles.maze.damage import find_damage, find_watermark
 from visplan.puzzles.maze.grid import OUTSIDE, Link
-from visplan.puzzles.maze.ink import Ink, dash_reach, find_ink, grown
-from visplan.puzzles.maze.look import Look, doorway
+from visplan.puzzles.maze.ink import Ink, dash_closing_radius, dilated_in_corridors, find_ink
+from visplan.puzzles.maze.look import Look, gap_position
+from visplan.puzzles.maze.masks import MARK_HALO, Indices, MazeMasks, dilated_by_cells, masks_for
 from visplan.puzzles.maze.probes import ALONG, border_probes
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import cell_map, cell_mask
@@ -31,10 +32,10 @@ from visplan.puzzles.pixels import (
     Mask,
     Pixels,
     brightest,
+    cached_pixels,
     darkest,
     opened,
     pixels_of,
-    remembered_pixels,
     size_of,
 )
 
@@ -53,20 +54,27 @@ _PALEST_FLOOD, _BLUEST_CAST = 14, 38  # of the paper: blue less red
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
-    maze, puzzle = Maze.from_json(example.puzzle), remembered_pixels(example.image)
-    drawn, cells = pixels_of(drawing), max(size_of(puzzle)) / maze.frame.cell_px
+    """Registers the drawing to the puzzle, reads its route, and judges that by the rules."""
+    maze = Maze.from_json(example.puzzle)
+    puzzle = cached_pixels(example.image)
     if maze.look:
         puzzle = _puzzle_on_white(maze.look, example.image)
-    registration = register(puzzle, _on_white(maze.look, drawn), cells)
-    chart, pixels = _charted(maze, puzzle, registration)
-    route, damage = _read(chart, pixels, registration)
-    strokes = traced_strokes(chart, pixels) or None
-    metrics = _amaze_metrics(example, maze, drawn)
-    return registration.report(replace(verdict(maze, route, damage, metrics), reading=strokes))
+    drawn = pixels_of(drawing)
+
+    cells_across = max(size_of(puzzle)) / maze.frame.cell_px
+    registration = register(puzzle, _on_white(maze.look, drawn), cells_across)
+    scale = 1 if registration.matrix is None else registration.matrix[0, 0]
+    masks = masks_for(maze, puzzle, scale * registration.drawing.shape[1])
+    aligned, _ = registration.resample(masks.puzzle)
+
+    route, damage = _read(masks, aligned, registration)
+    judged = verdict(maze, route, damage, _amaze_metrics(example, maze, drawn))
+    strokes = traced_strokes(masks, aligned) or None
+    return registration.report(replace(judged, reading=strokes))
 
 
 def _on_white(look: Look | None, pixels: Pixels) -> Pixels:
-    """With the look's paper made white and its ink black. Blue stays blue."""
+    """Returns the pixels with the look's paper made white and its ink black. Blue stays blue."""
     if look is None:
         return pixels
 
@@ -81,60 +89,54 @@ def _on_white(look: Look | None, pixels: Pixels) -> Pixels:
     return ColourCast(((paper - ink) / 255).tolist(), ink.tolist()).undo(light(pixels))
 
 
-# The same array serves all of a puzzle's attempts, so that they share its chart. An entry holds
+# The same array serves all of a puzzle's attempts, so that they share its masks. An entry holds
 # its picture, whose id therefore cannot be used again.
 _RECENT: LRUCache[tuple[Look, int], tuple[Image.Image, Pixels]] = LRUCache(4)
 
 
 def _puzzle_on_white(look: Look, picture: Image.Image) -> Pixels:
-    if (found := _RECENT.get((look, id(picture)))) is None:
-        found = _RECENT[look, id(picture)] = picture, _on_white(look, pixels_of(picture))
-    return found[1]
+    key = look, id(picture)
+    entry = _RECENT.get(key)
+    if entry is None:
+        entry = picture, _on_white(look, pixels_of(picture))
+        _RECENT[key] = entry
+    return entry[1]
 
 
-def read_drawing(
-    maze: Maze, puzzle: Pixels, registration: Registration
+def _read(
+    masks: MazeMasks, pixels: Pixels, registration: Registration
 ) -> tuple[Route, Fault | None]:
-    """The route that was drawn, and any harm done to the maze itself."""
-    return _read(*_charted(maze, puzzle, registration), registration)
-
-
-def _charted(maze: Maze, puzzle: Pixels, registration: Registration) -> tuple[Chart, Pixels]:
-    scale = 1 if registration.matrix is None else registration.matrix[0, 0]
-    chart = chart_for(maze, puzzle, scale * registration.drawing.shape[1])
-    return chart, registration.resample(chart.puzzle)[0]
-
-
-def _read(chart: Chart, pixels: Pixels, registration: Registration) -> tuple[Route, Fault | None]:
-    maze = chart.maze
-    ink = find_ink(pixels, chart.luma, chart.area(_THINNEST_LINE * len(maze.solution)))
-    watermark = find_watermark(chart, pixels, ink)
-    route, damage = _route(chart, ink, watermark), find_damage(chart, pixels, ink, watermark)
-    if _is_flooded(chart, registration):
+    """Returns the route that was drawn, and any damage that was done to the maze itself."""
+    maze = masks.maze
+    ink = find_ink(pixels, masks.luma, masks.area(_THINNEST_LINE * len(maze.solution)))
+    watermark = find_watermark(masks, pixels, ink)
+    route = _route(masks, ink, watermark)
+    damage = find_damage(masks, pixels, ink, watermark)
+    if _is_flooded(masks, registration):
         everywhere = frozenset(range(maze.grid.cell_count))
         route = replace(route, visited=everywhere)
         damage = damage or Fault("rule_violation", "flooded")
     return route, damage
 
 
-def _is_flooded(chart: Chart, registration: Registration) -> bool:
+def _is_flooded(masks: MazeMasks, registration: Registration) -> bool:
     """Pale blue over most corridors is like a colour cast, but spares some paper or the marks."""
     if registration.cast is None:
         return False
-    pixels, seen = replace(registration, cast=None).resample(chart.puzzle)
-    seen = np.ones_like(chart.inside) if seen is None else seen
-    blank = chart.paper & ~chart.near_walls & seen
+    pixels, seen = replace(registration, cast=None).resample(masks.puzzle)
+    seen = np.ones_like(masks.inside) if seen is None else seen
+    blank = masks.paper & ~masks.near_walls & seen
     red, blueness = pixels[..., 0], pixels[..., 2].astype(np.int16) - pixels[..., 0]
 
     def level(plane: NDArray[np.integer], where: Mask, percentile: int = 50) -> float:
-        enough = np.count_nonzero(where) > chart.area(0.1)
+        enough = np.count_nonzero(where) > masks.area(0.1)
         return float(np.percentile(plane[where][::3], percentile)) if enough else math.nan
 
-    corridors = blank & chart.inside & ~chart.near_solution
+    corridors = blank & masks.inside & ~masks.near_solution
     paper = level(blueness, corridors, 35)
-    others = level(blueness, blank & ~chart.inside), level(blueness, blank & chart.on_solution, 20)
+    others = level(blueness, blank & ~masks.inside), level(blueness, blank & masks.on_solution, 20)
     # Only the plain marks are known to be fully red.
-    marks = np.concatenate(chart.marks)[: 0 if chart.maze.look else None]
+    marks = np.empty(0, np.intp) if masks.maze.look else np.concatenate(masks.marks)
     marks_red = red.take(marks[seen.take(marks)])
     dimmed = (np.percentile(marks_red, 75) if len(marks_red) else 0) - level(red, corridors, 65)
     return bool(
@@ -145,107 +147,126 @@ def _is_flooded(chart: Chart, registration: Registration) -> bool:
     )
 
 
-def _route(chart: Chart, ink: Ink, watermark: Mask) -> Route:
-    maze, corridors = chart.maze, chart.corridors
+def _route(masks: MazeMasks, ink: Ink, watermark: Mask) -> Route:
+    maze, corridors = masks.maze, masks.corridors
     deep, tinted = ink.deep(_VISIBLE), ink.tinted(_TINTED)
     # Blur darkens the side of every wall.
-    line = deep & tinted & (~chart.near_walls | ink.blue(_VISIBLE))
+    line = deep & tinted & (~masks.near_walls | ink.blue(_VISIBLE))
     in_corridors = line & corridors
     # A watermark pales the line, and JPEG leaves a thin one grey beside the marks.
-    faint = ink.deep(_TINTED) & tinted & chart.corners & ~chart.near_walls
-    unclear = (chart.hidden | watermark | (chart.discoloured & deep) | faint) & chart.on_solution
+    faint = ink.deep(_TINTED) & tinted & masks.corners & ~masks.near_walls
+    unclear = (masks.hidden | watermark | (masks.discoloured & deep) | faint) & masks.on_solution
     joined = in_corridors | (unclear & corridors)
-    inked = np.flatnonzero(in_corridors & ~chart.hidden)
+    inked = np.flatnonzero(in_corridors & ~masks.hidden)
     if len(inked) == 0:
         # Marks in neighbouring cells can leave only their halos to draw in.
-        inked = np.flatnonzero(in_corridors & chart.paper)
-    reached, at_cross, arrives = _connections(chart, joined, inked)
+        inked = np.flatnonzero(in_corridors & masks.paper)
+    reached, touches_end, arrives = _connections(masks, joined, inked)
     if len(inked) and not arrives:
-        if steps := dash_reach(chart, in_corridors & ~chart.hidden):
-            reached, at_cross, arrives = _connections(chart, grown(chart, joined, steps), inked)
+        radius = dash_closing_radius(masks, in_corridors & ~masks.hidden)
+        if radius:
+            closed = dilated_in_corridors(masks, joined, radius)
+            reached, touches_end, arrives = _connections(masks, closed, inked)
         if not arrives:
             # JPEG takes the colour from parts of a thin line, and a pixel or two of its length.
-            grey = deep & widened(line, chart.frame, 0.6) & ~widened(chart.walls, chart.frame, 0.22)
-            joined |= grey & chart.on_solution
-            if (mended := _connections(chart, grown(chart, joined, 1), inked))[2]:
-                reached, at_cross, arrives = mended
+            near_line = dilated_by_cells(line, masks.frame, 0.6)
+            grey = deep & near_line & ~dilated_by_cells(masks.walls, masks.frame, 0.22)
+            joined |= grey & masks.on_solution
+            mended = _connections(masks, dilated_in_corridors(masks, joined, 1), inked)
+            if mended.joins_both_ends:
+                reached, touches_end, arrives = mended
 
     solid = ink.blue(_SOLID)
-    visited = _stray_cells(chart, ink, line, solid)
-    visited |= (_cells_with(chart, np.flatnonzero(in_corridors), 2) | reached) & set(maze.solution)
+    visited = _stray_cells(masks, ink, line, solid)
+    visited |= (_cells_with(masks, np.flatnonzero(in_corridors), 2) | reached) & set(maze.solution)
+    if touches_end:
+        visited.add(maze.end)
     return Route(
-        visited=frozenset(visited | ({maze.end} if at_cross else set())),
+        visited=frozenset(visited),
         reached=frozenset(reached),
         arrives=arrives,
-        through_walls=_crossed_walls(chart, solid, solid & ink.deep(_SOLID)),
+        through_walls=_crossed_walls(masks, solid, solid & ink.deep(_SOLID)),
     )
 
 
-def _connections(chart: Chart, joined: Mask, inked: Indices) -> tuple[set[int], bool, bool]:
-    """The cells that ink joins to the dot, whether any meets the ×, and whether it joins both."""
-    count, pieces = cv2.connectedComponents(joined.view(np.uint8))
-    inked_pieces = set(np.flatnonzero(np.bincount(pieces.take(inked))).tolist())
-    at_dot, at_cross = (inked_pieces & set(pieces.take(end).tolist()) for end in chart.terminals)
-    places, is_at_dot = np.flatnonzero(joined), np.bincount([*at_dot, count]) > 0
-    reached = _cells_with(chart, places[is_at_dot.take(pieces.take(places))], 1)
-    return reached, bool(at_cross), bool(at_dot & at_cross)
+class _Connections(NamedTuple):
+    reached: set[int]  # the cells that ink joins to the start
+    touches_end: bool
+    joins_both_ends: bool
 
 
-def _stray_cells(chart: Chart, ink: Ink, line: Mask, solid: Mask) -> set[int]:
-    elsewhere = ~(chart.near_solution | chart.hidden)
+def _connections(masks: MazeMasks, joined: Mask, inked: Indices) -> _Connections:
+    """Finds which connected components of `joined` hold ink and touch the maze's ends."""
+    count, labels = cv2.connectedComponents(joined.view(np.uint8))
+    with_ink = set(np.flatnonzero(np.bincount(labels.take(inked))).tolist())
+    start_pixels, end_pixels = masks.end_pixels
+    at_start = with_ink & set(labels.take(start_pixels).tolist())
+    at_end = with_ink & set(labels.take(end_pixels).tolist())
+
+    is_at_start = np.zeros(count, dtype=bool)
+    is_at_start[list(at_start)] = True
+    pixels = np.flatnonzero(joined)
+    reached = _cells_with(masks, pixels[is_at_start.take(labels.take(pixels))], 1)
+    return _Connections(reached, bool(at_end), bool(at_start & at_end))
+
+
+def _stray_cells(masks: MazeMasks, ink: Ink, line: Mask, solid: Mask) -> set[int]:
+    elsewhere = ~(masks.near_solution | masks.hidden)
     stray = ((line & ink.blue(_VISIBLE)) | solid) & elsewhere
-    if chart.maze.gaps:
-        stray &= chart.inside | ~_near_gaps(chart, chart.maze.gaps, _LONGEST_TAIL)
-    cells = _cells_with(chart, np.flatnonzero(stray), chart.area(_SPECK))
+    if masks.maze.gaps:
+        stray &= masks.inside | ~_near_gaps(masks, masks.maze.gaps, _LONGEST_TAIL)
+    cells = _cells_with(masks, np.flatnonzero(stray), masks.area(_SPECK))
     if OUTSIDE in cells:
         # A signature in the margin is no part of the answer, unless it touches the maze.
-        reach = 0.3 + (chart.wall_width - WALL_WIDTH) / 2
-        beside = widened(chart.inside, chart.frame, reach) & ~chart.inside
-        if np.count_nonzero(stray & beside) < chart.area(_SPECK):
+        reach = 0.3 + (masks.wall_width - WALL_WIDTH) / 2
+        beside = dilated_by_cells(masks.inside, masks.frame, reach) & ~masks.inside
+        if np.count_nonzero(stray & beside) < masks.area(_SPECK):
             cells.remove(OUTSIDE)
-    if len(chart.maze.gaps) == 2 and _goes_around(chart, line):
+    if len(masks.maze.gaps) == 2 and _goes_around(masks, line):
         cells.add(OUTSIDE)
-    pale = (ink.local_blueness > _PALEST_FLOOD) & (ink.depth > 8) & elsewhere & chart.inside
-    pale &= ~(chart.corners | chart.near_walls)
-    if (area := np.count_nonzero(pale)) >= (least := max(12, chart.area(_PALE_PATCH))):
+    pale = (ink.local_blueness > _PALEST_FLOOD) & (ink.depth > 8) & elsewhere & masks.inside
+    pale &= ~(masks.corners | masks.near_walls)
+    area = np.count_nonzero(pale)
+    least = max(12, masks.area(_PALE_PATCH))
+    if area >= least:
         # Editors leave small smudges that can hardly be seen.
-        pale &= (ink.local_blueness > 2 * _PALEST_FLOOD) | (area > chart.area(_SMUDGE))
-        cells |= _cells_with(chart, np.flatnonzero(opened(pale, 2)), least)
+        pale &= (ink.local_blueness > 2 * _PALEST_FLOOD) | (area > masks.area(_SMUDGE))
+        cells |= _cells_with(masks, np.flatnonzero(opened(pale, 2)), least)
     return cells
 
 
-def _near_gaps(chart: Chart, gaps: Iterable[int], reach: float) -> Mask:
-    """Within `reach` cells of the spot just outside a gap."""
-    near = np.zeros(chart.cells.shape, np.uint8)
+def _near_gaps(masks: MazeMasks, gaps: Iterable[int], reach: float) -> Mask:
+    """Returns the pixels within `reach` cells of the spot just outside a gap."""
+    near = np.zeros(masks.cells.shape, np.uint8)
     for gap in gaps:
-        middle, outward = doorway(chart.maze.grid, gap)
-        x, y = chart.frame.to_pixels(middle + outward * chart.wall_width / 2).astype(int).tolist()
-        cv2.circle(near, (x, y), round(reach * chart.frame.cell_px), (1,), cv2.FILLED)
+        middle, outward = gap_position(masks.maze.grid, gap)
+        x, y = masks.frame.to_pixels(middle + outward * masks.wall_width / 2).astype(int).tolist()
+        cv2.circle(near, (x, y), round(reach * masks.frame.cell_px), (1,), cv2.FILLED)
     return near.view(bool)
 
 
-def _goes_around(chart: Chart, line: Mask) -> bool:
-    """Whether ink outside the maze joins its two gaps, however far from the wall it runs."""
+def _goes_around(masks: MazeMasks, line: Mask) -> bool:
+    """Returns whether ink outside the maze joins its two gaps, however far from the wall."""
     arrows = np.zeros_like(line)  # a line hardly shows on them
-    arrows.flat[np.concatenate(chart.marks)] = True
-    outside = (line | widened(arrows, chart.frame, MARK_HALO)) & ~chart.inside
+    arrows.flat[np.concatenate(masks.marks)] = True
+    outside = (line | dilated_by_cells(arrows, masks.frame, MARK_HALO)) & ~masks.inside
     _, pieces = cv2.connectedComponents(outside.view(np.uint8))
-    first, second = (line & _near_gaps(chart, [gap], 0.35) for gap in chart.maze.gaps)
+    first, second = (line & _near_gaps(masks, [gap], 0.35) for gap in masks.maze.gaps)
     return bool(np.intersect1d(pieces[first & ~second], pieces[second & ~first]).any())
 
 
-def _cells_with(chart: Chart, pixels: Indices, least_pixels: float) -> set[int]:
-    counts = np.bincount(chart.cells.take(pixels) - OUTSIDE)
+def _cells_with(masks: MazeMasks, pixels: Indices, least_pixels: float) -> set[int]:
+    counts = np.bincount(masks.cells.take(pixels) - OUTSIDE)
     return set((np.flatnonzero(counts >= least_pixels) + OUTSIDE).tolist())
 
 
-def _crossed_walls(chart: Chart, solid: Mask, dark: Mask) -> tuple[Link, ...]:
+def _crossed_walls(masks: MazeMasks, solid: Mask, dark: Mask) -> tuple[Link, ...]:
     """JPEG smears blue across walls, so beside a wall the ink must be dark as well."""
-    on_both_sides = (dark.take(chart.probes[side]).any(axis=1) for side in (0, -1))
-    walls = np.flatnonzero(chart.standing & np.logical_and(*on_both_sides))
+    on_both_sides = (dark.take(masks.probes[side]).any(axis=1) for side in (0, -1))
+    walls = np.flatnonzero(masks.has_wall & np.logical_and(*on_both_sides))
     if len(walls) == 0:
         return ()
-    probes = np.moveaxis(border_probes(chart.maze.grid, chart.frame, chart.wall_width)[walls], 2, 0)
+    probes = np.moveaxis(border_probes(masks.maze.grid, masks.frame, masks.wall_width)[walls], 2, 0)
     inked = solid.take(probes)
     inked[[0, -1]] &= dark.take(probes[[0, -1]])
 
@@ -255,26 +276,26 @@ def _crossed_walls(chart: Chart, solid: Mask, dark: Mask) -> tuple[Link, ...]:
         return np.asarray(np.all(near, axis=0).any(axis=1))
 
     # A line under a wall touches it from both sides. So may a thick line that crosses nothing.
-    length = np.hypot(*np.diff(chart.maze.grid.centres[list(chart.maze.solution)].T)).sum()
-    is_thin = np.count_nonzero(solid) < chart.area(_THICK_LINE * (length + 1))
+    length = np.hypot(*np.diff(masks.maze.grid.centres[list(masks.maze.solution)].T)).sum()
+    is_thin = np.count_nonzero(solid) < masks.area(_THICK_LINE * (length + 1))
     if is_thin:
         crossed = across(inked, 9) | across(inked[[0, -1]], 3)
     else:  # it also covers the end of each wall that it turns around
         crossed = np.asarray(inked[..., ALONG // 2].all(axis=0))
-    return tuple(chart.maze.grid.borders[wall] for wall in walls[crossed])
+    return tuple(masks.maze.grid.borders[wall] for wall in walls[crossed])
 
 
 def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels) -> dict[str, float]:
-    """As AMAZE's published code computes them: on the drawing as it came, with no registration.
+    """Computes AMAZE's metrics as its code does: on the drawing as it came, unregistered.
 
     Paper and ink are made plain before blue is looked for, because some inks would count as blue.
     """
     assert example.target_image is not None
-    target = remembered_pixels(example.target_image)
+    target = cached_pixels(example.target_image)
     if size_of(drawn) != size_of(target):
         drawn = np.asarray(cv2.resize(drawn, size_of(target), interpolation=cv2.INTER_CUBIC))
     if example.solution_mask:
-        mask = remembered_pixels(example.solution_mask, "L") > 127
+        mask = cached_pixels(example.solution_mask, "L") > 127
     else:
         mask = cell_mask(maze.grid, maze.frame, maze.on_solution)
     hsv = cv2.cvtColor(_on_white(maze.look, drawn), cv2.COLOR_RGB2HSV)
@@ -287,13 +308,13 @@ def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels) -> dict[str, flo
 
 
 def _amaze_cells(example: Example, maze: Maze, blue: Mask) -> set[int]:
-    """By an AMAZE row's own map of the cells, which can lie a few pixels off its picture."""
+    """Returns the blue cells by an AMAZE row's own map, which can be a few pixels off."""
     if not blue.any():
         return set()
     if example.cell_map is None:
         ids = cell_map(maze.grid, maze.frame)[opened(blue, 3)] + 1
     else:
-        colours = remembered_pixels(example.cell_map, "RGBA").view("<i4")[..., 0]
+        colours = cached_pixels(example.cell_map, "RGBA").view("<i4")[..., 0]
         ids = colours[opened(blue, 3)] & 0xFFFFFF
     found = set(ids[np.flatnonzero(np.diff(ids, prepend=0))].tolist()) - {0}
     if example.cell_map is None or maze.shape != "circle":

@@ -15,9 +15,11 @@ _MOST_SIGNS = 30  # of each kind. A scribble would have hundreds
 
 @dataclass(frozen=True)
 class Route:
+    """An answer as the rules see it, whether it was drawn or written."""
+
     visited: frozenset[int]  # every cell that the answer enters, OUTSIDE among them
-    reached: frozenset[int]  # the cells joined to the dot without a break or a wall between
-    arrives: bool  # whether the × itself is so joined
+    reached: frozenset[int]  # the cells joined to the start without a break or a wall between
+    arrives: bool  # whether the end is among them
     through_walls: tuple[Link, ...]
 
 
@@ -28,64 +30,108 @@ class Fault(NamedTuple):
 
 
 def route_along(maze: Maze, path: Sequence[int]) -> Route:
-    """For a written answer: its cells in order, from the dot."""
-    reached, through_walls, broken = set(path[:1]), [], False
+    """Returns the route of a written answer, given its cells in order from the start."""
     gaps = [maze.grid.borders[gap] for gap in maze.gaps]
-    for step in pairwise(path):
-        link = maze.grid.link_index.get(step)
-        leaves_by_wall = step[1] == OUTSIDE and step not in gaps
-        if leaves_by_wall or (link is not None and maze.walls[link]):
-            through_walls.append(step)
-        broken = broken or link is None or bool(through_walls)
-        if not broken:
-            reached.add(step[1])
-    arrives = not broken and list(path[-1:]) == [maze.end]
+    reached = set(path[:1])
+    through_walls = []
+    is_broken = False
+    for origin, goal in pairwise(path):
+        link = maze.grid.link_index.get((origin, goal))
+        crosses_inner_wall = link is not None and maze.walls[link]
+        crosses_outer_wall = goal == OUTSIDE and (origin, goal) not in gaps
+        if crosses_inner_wall or crosses_outer_wall:
+            through_walls.append((origin, goal))
+        if link is None or through_walls:
+            is_broken = True
+        if not is_broken:
+            reached.add(goal)
+    arrives = bool(path) and not is_broken and path[-1] == maze.end
     return Route(frozenset(path), frozenset(reached), arrives, tuple(through_walls))
 
 
 def first_fault(maze: Maze, route: Route) -> Fault | None:
+    """Returns the first rule that the route breaks, or None if it solves the maze."""
     if not route.visited:
         return Fault("no_answer", "no_path")
     if route.through_walls:
         cells = tuple(cell for cell in route.through_walls[0] if cell != OUTSIDE)
         return Fault("rule_violation", "wall_crossed", cells)
-    if stray := route.visited - {*maze.solution, OUTSIDE}:
+    stray = route.visited - {*maze.solution, OUTSIDE}
+    if stray:
         return Fault("rule_violation", "stray_branch", (min(stray),))
     if OUTSIDE in route.visited:
         return Fault("rule_violation", "outside_maze")
     if route.arrives:
         return None
-    last = [cell for cell in maze.solution if cell in route.reached or cell == maze.start][-1]
-    goes_on = route.visited - route.reached
-    return Fault("incomplete", "gap" if goes_on else "end_not_reached", (last,))
+    followed = [cell for cell in maze.solution if cell in route.reached or cell == maze.start]
+    resumes_later = bool(route.visited - route.reached)
+    return Fault("incomplete", "gap" if resumes_later else "end_not_reached", (followed[-1],))
 
 
-def verdict(maze: Maze, route: Route, fault: Fault | None, errors: Mapping[str, float]) -> Verdict:
+def verdict(
+    maze: Maze, route: Route, fault: Fault | None, pixel_metrics: Mapping[str, float]
+) -> Verdict:
+    """Judges a route. A `fault` that was found while reading it comes before any broken rule."""
     marked = route.visited - {OUTSIDE}
-    metrics = {**cell_metrics(marked, set(maze.solution), maze.grid.cell_count), **errors}
+    metrics = {**cell_metrics(marked, set(maze.solution), maze.grid.cell_count), **pixel_metrics}
     fault = fault or first_fault(maze, route)
     if fault is None:
         return Verdict(None, None, metrics)
     where = None
     if fault.cells:
-        where = maze.frame.to_shares(*maze.grid.centres[list(fault.cells)].mean(axis=0).tolist())
-    signs = list(signs_of(maze, route, fault))
+        x, y = maze.grid.centres[list(fault.cells)].mean(axis=0).tolist()
+        where = maze.frame.to_shares(x, y)
+    signs = list(_highlights(maze, route, fault))
     return Verdict(fault.failure, fault.reason, metrics, where, signs, answer=route)
 
 
-def signs_of(maze: Maze, route: Route, fault: Fault) -> Iterator[Sign]:
+def progress(maze: Maze, route: Route, written_length: int = 0) -> float:
+    """Returns the share of the solution that a wrong route follows, less its mistakes.
+
+    `written_length` is the number of cells in a written path, where retraced steps are mistakes.
+    """
+    solution = set(maze.solution)
+    strays = route.visited - solution
+    correct = min(len(route.reached & solution), len(solution) - 1)
+    mistakes = max(len(strays), len(route.through_walls), written_length - correct)
+
+    # Nothing counts past the first wrong turn, or trying every branch would pay.
+    for count, cell in enumerate(maze.solution[:correct], start=1):
+        exits = [other for other, link in maze.grid.neighbours[cell] if not maze.walls[link]]
+        if strays.intersection(exits):
+            correct = count
+            break
+    if correct <= 1:
+        return 0.0
+    # Entering every other cell forfeits all credit, however few of them there are.
+    allowed_mistakes = max(1, min(len(solution), maze.grid.cell_count - len(solution)))
+    return max(0.0, correct / len(solution) - mistakes / allowed_mistakes)
+
+
+def _highlights(maze: Maze, route: Route, fault: Fault) -> Iterator[Sign]:
+    """Yields the walls, stray cells and gap that a report highlights on a wrong answer."""
     grid = maze.grid
 
-    def placed(points: Floats) -> list[tuple[float, float]]:
+    def as_shares(points: Floats) -> list[tuple[float, float]]:
         return [maze.frame.to_shares(x, y) for x, y in points.tolist()]
 
-    altered = [fault.cells] if fault.reason in ("wall_erased", "wall_added") else []
-    for cells in (*altered, *route.through_walls[:_MOST_SIGNS]):
-        if (border := grid.link_index.get(cells)) is not None:  # type: ignore[arg-type]
-            yield Sign("wall", placed(grid.border_lines[border]))
-    if stray := sorted(route.visited - {*maze.solution, OUTSIDE})[:_MOST_SIGNS]:
-        yield Sign("stray", placed(grid.centres[stray]))
+    walls = list(route.through_walls[:_MOST_SIGNS])
+    if fault.reason in ("wall_erased", "wall_added") and len(fault.cells) == 2:
+        walls.insert(0, (fault.cells[0], fault.cells[1]))
+    for cells in walls:
+        border = grid.link_index.get(cells)
+        if border is not None:
+            yield Sign("wall", as_shares(grid.border_lines[border]))
+
+    stray = sorted(route.visited - {*maze.solution, OUTSIDE})
+    if stray:
+        yield Sign("stray", as_shares(grid.centres[stray[:_MOST_SIGNS]]))
+
     if fault.failure == "incomplete":
-        onward = maze.solution[maze.solution.index(fault.cells[0]) :]
-        resumes = (n for n, cell in enumerate(onward[1:], start=1) if cell in route.visited)
-        yield Sign("gap", placed(grid.centres[list(onward[: next(resumes, len(onward)) + 1])]))
+        last = maze.solution.index(fault.cells[0])
+        gap = [maze.solution[last]]
+        for cell in maze.solution[last + 1 :]:
+            gap.append(cell)
+            if cell in route.visited:
+                break
+        yield Sign("gap", as_shares(grid.centres[gap]))

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from visplan.common.seeds import Draws
 from visplan.common.settings import Settings
-from visplan.puzzles.wear import Colour, Wear, WearKind, near, random_wear
+from visplan.puzzles.wear import Colour, Wear, WearKind, jittered, random_wear
 
 Palette = Literal["bright", "pastel", "close"]
 Lines = Literal["grid", "borders", "tiles"]
@@ -103,8 +103,9 @@ def _palette(
     apart: float = _APART
     while len(colours) < size:
         # A colour that is hemmed in may have no room for a twin.
-        if is_twin := kind == "close" and len(colours) % 3 == 1 and draws.uniform() < 0.97:
-            colour = near(colours[-1], 28, draws)
+        is_twin = kind == "close" and len(colours) % 3 == 1 and draws.uniform() < 0.97
+        if is_twin:
+            colour = jittered(colours[-1], 28, draws)
         else:
             saturation, value = (low + (high - low) * draws.uniform() for low, high in shades)
             if draws.uniform() < 0.12:

@@ -34,7 +34,8 @@ class Queens(BoardPuzzle):
             raise ValueError(f"the board is not {size}×{size} with {size} regions.")
         if self.look and len(self.look.colours) != size:
             raise ValueError(f"its look does not have {size} colours.")
-        if fault := self.first_fault(self.queens):
+        fault = self.first_fault(self.queens)
+        if fault:
             raise ValueError(f"its own queens break a rule ({fault[1]}).")
         return self
 
@@ -69,7 +70,8 @@ class Queens(BoardPuzzle):
                 "touching": abs(first[0] - second[0]) == abs(first[1] - second[1]) == 1,
                 "same_region": self.region_of(first) == self.region_of(second),
             }
-            if broken := [reason for reason, clashing in rules.items() if clashing]:
+            broken = [reason for reason, clashing in rules.items() if clashing]
+            if broken:
                 yield broken[0], first, second
 
 

@@ -18,12 +18,12 @@ from visplan.puzzles.pixels import (
     Mask,
     Pixels,
     brightest,
+    cached_pixels,
     corners,
     dilated,
     luma,
     opened,
     pixels_of,
-    remembered_pixels,
     resize,
     size_of,
 )
@@ -54,7 +54,7 @@ class _Mark(NamedTuple):
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
-    board, puzzle = Queens.from_json(example.puzzle), remembered_pixels(example.image)
+    board, puzzle = Queens.from_json(example.puzzle), cached_pixels(example.image)
     drawn = pixels_of(drawing)
     registration = register(puzzle, drawn, 1.5 * max(size_of(puzzle)) / board.frame.cell_px)
     aligned, _ = registration.resample(puzzle)
@@ -63,7 +63,7 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     for left, top, right, bottom in map(board.frame.box, board.queens):
         mask[top:bottom, left:right] = True
     assert example.target_image is not None
-    errors = pixel_errors(drawn, remembered_pixels(example.target_image), mask)
+    errors = pixel_errors(drawn, cached_pixels(example.target_image), mask)
     judged = verdict(board, queens, damage, errors)
     return registration.report(replace(judged, reading=queens or None))
 
@@ -79,7 +79,8 @@ def read_drawing(board: Queens, given: Pixels, drawn: Pixels) -> tuple[list[Cell
             return queens, _altered(
                 "cell_painted_over" if mark.colour.max() < 80 else "region_recoloured", mark.cell
             )
-    if len(recoloured := np.argwhere(_recoloured(board, given, drawn, ~dilated(changed, 1)))):
+    recoloured = np.argwhere(_recoloured(board, given, drawn, ~dilated(changed, 1)))
+    if len(recoloured):
         return queens, _altered("region_recoloured", recoloured[0].tolist())
     empty = np.asarray(~_cells(changed).any(axis=(2, 3)))
     if _lacks_lines(board, given, drawn, empty):
@@ -132,7 +133,8 @@ def _additions(given: Pixels, drawn: Pixels, block: Pixels) -> tuple[Mask, Mask,
     # A watermark is pale, in a corner, and unlike the queens.
     zone = corners(size_of(given))
     is_darker = brightest(cv2.subtract(np.minimum(bare[0], 205), bare[1])) > 15
-    if (watermark := changed & zone & ~is_darker).any():
+    watermark = changed & zone & ~is_darker
+    if watermark.any():
         elsewhere = drawn[opened(changed & ~zone, 5)]
         usual = np.median(elsewhere, axis=0) if len(elsewhere) else np.zeros(3)
         watermark[watermark] = np.abs(drawn[watermark] - usual).max(axis=1) > _CONTRAST

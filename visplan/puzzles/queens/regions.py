@@ -6,13 +6,13 @@ from itertools import accumulate
 
 from visplan.common.seeds import Draws, digest
 from visplan.puzzles.board import SYMMETRIES, transformed
-from visplan.puzzles.queens.shaping import BLOCK_COSTS, PLANS, shaped_regions, untidiness
+from visplan.puzzles.queens.shaping import BLOCK_COSTS, PLANS, outline_cost, shaped_regions
 from visplan.puzzles.queens.solver import Solver, geometry, members
 from visplan.puzzles.settings import Split, split_by_hash
 
 _LEAST_SIZE_WITH_ONE_SINGLE = 6
 _MOST_MOVES_A_CELL = 3
-_TIDYING_ROUNDS = 5
+_SMOOTHING_ROUNDS = 5
 
 
 def canonical_key(regions: tuple[int, ...], size: int) -> str:
@@ -45,10 +45,10 @@ def unique_regions(
         board = _Board(placement, draws, kind)
         if board.repair():
             if kind in BLOCK_COSTS:
-                board.tidy(BLOCK_COSTS[kind])
+                board.smooth(BLOCK_COSTS[kind])
             if hardening:
                 board.harden(hardening)
-            if board.wander_into(split):
+            if board.move_into_split(split):
                 return tuple(board.regions)
 
 
@@ -78,7 +78,8 @@ class _Board:
             region = turns.pop()
             frontier = frontiers[region] = [c for c in frontiers[region] if regions[c] < 0]
             if frontier:
-                regions[cell := draws.choice(frontier)] = region
+                cell = draws.choice(frontier)
+                regions[cell] = region
                 frontier += self._beside[cell]
         return regions
 
@@ -94,17 +95,19 @@ class _Board:
                 return False
         return False
 
-    def tidy(self, block_cost: float) -> None:
-        """Hands single cells to their neighbours, wherever that is no less tidy."""
-        for _ in range(_TIDYING_ROUNDS):
+    def smooth(self, block_cost: float) -> None:
+        """Hands single cells to their neighbours, wherever that does not raise `outline_cost`."""
+        for _ in range(_SMOOTHING_ROUNDS):
             for cell in self._draws.permutation(self._size**2):
                 before = self.regions.copy()
                 others = sorted({before[beside] for beside in self._beside[cell]} - {before[cell]})
                 if not others or cell in self._queens:
                     continue
-                taker = self._draws.choice(others)
-                now, then = (untidiness(before, cell, n, block_cost) for n in (before[cell], taker))
-                if then <= now and not self._is_safe(self._move(cell, taker)):
+                new_region = self._draws.choice(others)
+                now, then = (
+                    outline_cost(before, cell, n, block_cost) for n in (before[cell], new_region)
+                )
+                if then <= now and not self._is_safe(self._move(cell, new_region)):
                     self.regions = before
 
     def harden(self, moves: int) -> None:
@@ -113,12 +116,13 @@ class _Board:
         for _ in range(moves):
             before = self.regions.copy()
             # Small regions are what gives a board away, so they are the likelier to grow.
-            taker = min((self._draws.below(size) for _ in range(3)), key=before.count)
-            own = [cell for cell, region in enumerate(before) if region == taker]
+            new_region = min((self._draws.below(size) for _ in range(3)), key=before.count)
+            own = [cell for cell, region in enumerate(before) if region == new_region]
             beside = [other for cell in own for other in self._beside[cell]]
-            cell = self._draws.choice([other for other in beside if before[other] != taker])
-            is_safe = cell not in self._queens and self._is_safe(self._move(cell, taker))
-            if is_safe and (count := Solver(self.regions, size).dead_ends()) >= best:
+            cell = self._draws.choice([other for other in beside if before[other] != new_region])
+            is_safe = cell not in self._queens and self._is_safe(self._move(cell, new_region))
+            count = Solver(self.regions, size).dead_ends() if is_safe else -1
+            if count >= best:
                 best = count
             else:
                 self.regions = before
@@ -127,7 +131,7 @@ class _Board:
         """Whether just one cell has moved, and has brought no second solution."""
         return len(moved) == 1 and not any(Solver(self.regions, self._size).solutions_with(*moved))
 
-    def wander_into(self, split: Split) -> bool:
+    def move_into_split(self, split: Split) -> bool:
         """Moving single cells until the hash suits is far cheaper than starting again."""
         for _ in range(_MOST_MOVES_A_CELL * self._size**2):
             if split_by_hash(canonical_key(tuple(self.regions), self._size)) == split:
@@ -142,7 +146,7 @@ class _Board:
     def _singles(self) -> int:
         return sum(self.regions.count(region) == 1 for region in range(self._size))
 
-    def _move(self, cell: int, taker: int | None = None) -> list[int]:
+    def _move(self, cell: int, new_region: int | None = None) -> list[int]:
         """Gives the cell to a neighbouring region, with any that it cuts off. Returns them all."""
         regions, own = self.regions, self.regions[cell]
         others = [regions[beside] for beside in self._beside[cell] if regions[beside] != own]
@@ -155,7 +159,7 @@ class _Board:
         if len(kept) == 1 and self._singles() >= self._most_singles:
             return []
         moved = [c for c, region in enumerate(regions) if region == own and c not in kept]
-        taker = self._draws.choice(others) if taker is None else taker
+        new_region = self._draws.choice(others) if new_region is None else new_region
         for member in moved:
-            regions[member] = taker
+            regions[member] = new_region
         return moved

@@ -59,7 +59,7 @@ class QueensSettings(StyledSettings):
     palette: Several[Palette] | None = optional("The regions' colours: bright, pastel or close.")
 
     def _options(self) -> Options | None:
-        given = self._given(self.style, OPTIONS, "palette")
+        given = self._style_overrides(self.style, OPTIONS, "palette")
         return OPTIONS[self.style]._replace(**given) if self.style in OPTIONS else None
 
     def extent(self, combination: Combination) -> Extent:
@@ -89,7 +89,8 @@ class QueensSettings(StyledSettings):
 
     def _board(self, combination: Combination, frame: Frame, draws: Draws, **fields: Any) -> Queens:
         size, names = combination.size, list(COLOURS)
-        if options := self._options():
+        options = self._options()
+        if options:
             fields["look"], margin = random_look(options, size, draws)
             frame = self._frame_with(Extent(size, size, margin), frame)
         else:
@@ -222,7 +223,10 @@ def _after(solver: Solver, units: dict[str, int], queen: int) -> dict[str, int]:
 def _refutation(solver: Solver, units: dict[str, int], cell: int, size: int) -> str:
     opening, forced = f"A queen on {_named(cell, size)}", []
     units = _after(solver, units, cell)
-    while units and units[name := _tightest(units)].bit_count() == 1:
+    while units:
+        name = _tightest(units)
+        if units[name].bit_count() != 1:
+            break
         forced.append(units[name].bit_length() - 1)
         units = _after(solver, units, forced[-1])
     if units and not units[name]:

@@ -43,7 +43,7 @@ def are_distinct(thumbnails: Tiles) -> bool:
     return bool(apart[np.triu_indices(len(apart), 1)].min() >= LEAST_DIFFERENCE)
 
 
-def _misfits(tiles: Tiles) -> NDArray[np.float64]:
+def _seam_costs(tiles: Tiles) -> NDArray[np.float64]:
     """Item [0, a, b] is for b below a, and [1, a, b] for b to the right of a."""
     below = differences(tiles[:, -1], tiles[:, 0])
     return np.stack([below, differences(tiles[:, :, -1], tiles[:, :, 0])]) ** 2
@@ -60,30 +60,26 @@ def seams(rows: int, columns: int) -> list[tuple[int, int, int]]:
 
 def seams_decide(tiles: Tiles, rows: int, columns: int, absent: int | None, turns: int) -> bool:
     """Whether the seams that clearly beat all their rivals join every tile that is shown."""
-    count, misfits = len(tiles), _misfits(with_turns(tiles, turns))
+    count, costs = len(tiles), _seam_costs(with_turns(tiles, turns))
     owners = np.arange(count * turns) % count
     joined = np.zeros((count, count), dtype=bool)
     for axis, first, second in seams(rows, columns):
         if absent not in (first, second):
-            after, before = misfits[axis, first].copy(), misfits[axis, :, second].copy()
+            after, before = costs[axis, first].copy(), costs[axis, :, second].copy()
             after[(owners == first) | (owners == absent)] = after[second] = np.inf
             before[(owners == second) | (owners == absent)] = before[first] = np.inf
-            rival = min(after.min(), before.min(), misfits[axis, second, first])
-            joined[first, second] = (
-                rival > _SEAM_RATIO * misfits[axis, first, second] + _SEAM_MARGIN
-            )
+            rival = min(after.min(), before.min(), costs[axis, second, first])
+            joined[first, second] = rival > _SEAM_RATIO * costs[axis, first, second] + _SEAM_MARGIN
     return bool(connected_components(joined, directed=False)[0] == 1 + (absent is not None))
 
 
 def seams_orient(tiles: Tiles, rows: int, columns: int, place: int, others: Tiles) -> bool:
     """Whether a tile fits its neighbours clearly better than each of its `others` would."""
-    misfits = _misfits(np.concatenate([tiles, others]))
+    costs = _seam_costs(np.concatenate([tiles, others]))
     candidates = [place, *range(len(tiles), len(tiles) + len(others))]
     own, *rivals = np.mean(
         [
-            misfits[axis, candidates, second]
-            if first == place
-            else misfits[axis, first, candidates]
+            costs[axis, candidates, second] if first == place else costs[axis, first, candidates]
             for axis, first, second in seams(rows, columns)
             if place in (first, second)
         ],

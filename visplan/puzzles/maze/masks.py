@@ -20,7 +20,7 @@ from visplan.puzzles.pixels import Mask, Pixels, brightest, corners, darkest, lu
 
 Indices = NDArray[np.intp]  # indices into a flattened picture
 
-LEEWAY = 0.2  # cells by which a line may overshoot the solution, or a wall spread
+TOLERANCE = 0.2  # cells by which a line may overshoot the solution, or a wall spread
 MARK_HALO = 0.1  # cells around a mark in which blur can hide a line
 MARK_BLEED = 0.35  # cells around a mark in which JPEG can turn a blue line grey
 
@@ -31,7 +31,7 @@ _DULLEST_PAPER = 220  # under shade and grain
 
 
 @dataclass(frozen=True)
-class Chart:
+class MazeMasks:
     maze: Maze
     frame: Frame
     puzzle: Pixels
@@ -43,7 +43,7 @@ class Chart:
     corners: Mask  # where a watermark may be
     probes: Indices
     darkness: NDArray[np.float32]  # along each border
-    standing: Mask  # for each border: a wall in the picture. AMAZE leaves exits in some rims
+    has_wall: Mask  # for each border: a wall in the picture. AMAZE leaves exits in some rims
     wall_width: float  # in cells. Thinner walls are read as if they had the plain width
     walls: Mask
     corridors: Mask  # where a line can join the ends, which is never around the outside
@@ -51,7 +51,7 @@ class Chart:
     on_solution: Mask
     near_solution: Mask
     marks: tuple[Indices, Indices]  # the pixels of the start's and the end's, if they have any
-    terminals: tuple[Indices, Indices]  # where a line counts as having reached each
+    end_pixels: tuple[Indices, Indices]  # where a line counts as having reached each
     hidden: Mask  # under and around the marks, a line cannot be seen
     discoloured: Mask
 
@@ -60,7 +60,7 @@ class Chart:
         return max(3.0, square_cells * self.frame.cell_px**2)
 
 
-_RECENT: LRUCache[tuple[Maze, Frame], tuple[Pixels, Chart]] = LRUCache(4)
+_RECENT: LRUCache[tuple[Maze, Frame], tuple[Pixels, MazeMasks]] = LRUCache(4)
 
 
 def darkness(picture: Pixels, probes: Indices) -> NDArray[np.float32]:
@@ -68,37 +68,38 @@ def darkness(picture: Pixels, probes: Indices) -> NDArray[np.float32]:
     return 255 - np.asarray(brightest(picture).take(probes).min(axis=0), dtype=np.float32)
 
 
-def chart_for(maze: Maze, puzzle: Pixels, drawn_width: float) -> Chart:
-    """A puzzle's attempts come one after another, and share its chart."""
+def masks_for(maze: Maze, puzzle: Pixels, drawn_width: float) -> MazeMasks:
+    """Returns the maze's masks near the drawing's scale. A puzzle's attempts share them."""
     frame = _working_frame(maze.frame, drawn_width)
-    picture, chart = _RECENT.get((maze, frame), (None, None))
-    if chart is None or picture is not puzzle:
-        chart = _chart(maze, resize(puzzle, (frame.width, frame.height)), frame)
-        _RECENT[maze, frame] = puzzle, chart
-    return chart
+    picture, masks = _RECENT.get((maze, frame), (None, None))
+    if masks is None or picture is not puzzle:
+        masks = _build_masks(maze, resize(puzzle, (frame.width, frame.height)), frame)
+        _RECENT[maze, frame] = puzzle, masks
+    return masks
 
 
-def widened(mask: Mask, frame: Frame, cells: float) -> Mask:
+def dilated_by_cells(mask: Mask, frame: Frame, cells: float) -> Mask:
     side = 2 * round(cells * frame.cell_px) + 1
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
     return np.asarray(cv2.dilate(mask.view(np.uint8), disc)).view(bool)
 
 
-def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
+def _build_masks(maze: Maze, puzzle: Pixels, frame: Frame) -> MazeMasks:
     grid, wall_width = maze.grid, max(WALL_WIDTH, maze.look.wall_width if maze.look else 0)
     cells, lightness = cell_map(grid, frame), darkest(puzzle)
     on_solution = cell_mask(grid, frame, maze.on_solution)
 
     marks = _painted_marks(maze, maze.look, frame) if maze.look else _red_marks(maze, puzzle, frame)
     hidden, discoloured = np.zeros((2, *cells.shape), dtype=bool)
-    terminals = []
+    end_pixels = []
     for cell, mark in zip((maze.start, maze.end), marks, strict=True):
         # Where the path comes in by a gap, any mark is outside and hides nothing.
-        centre, inner = frame.to_pixels(grid.centres[cell]), mark[: 0 if maze.gaps else None]
+        inner = mark[:0] if maze.gaps else mark
+        centre = frame.to_pixels(grid.centres[cell])
         radius = min(grid.mark_radius, 0.45 - wall_width / 2)
         nearby, distances = _around_mark(frame, inner, centre, radius)
         covered = nearby[distances <= MARK_HALO]
-        terminals.append(covered[cells.flat[covered] == cell])
+        end_pixels.append(covered[cells.flat[covered] == cell])
         if not maze.gaps:
             discoloured.flat[nearby[distances <= MARK_BLEED]] = True
             hidden.flat[covered] = True
@@ -112,8 +113,8 @@ def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
         walls = border_strokes(grid, frame, WALL_WIDTH).cover(maze.walls)
     if maze.look and maze.look.marks == "cells":
         hidden &= ~walls  # a filled cell ends at its walls
-    near_walls = widened(walls, frame, LEEWAY - WALL_WIDTH / 2)
-    return Chart(
+    near_walls = dilated_by_cells(walls, frame, TOLERANCE - WALL_WIDTH / 2)
+    return MazeMasks(
         maze=maze,
         frame=frame,
         puzzle=puzzle,
@@ -125,15 +126,15 @@ def _chart(maze: Maze, puzzle: Pixels, frame: Frame) -> Chart:
         corners=corners((frame.width, frame.height)),
         probes=probes,
         darkness=darkness(puzzle, probes),
-        standing=maze.walls & ~is_blank,
+        has_wall=maze.walls & ~is_blank,
         wall_width=wall_width,
         walls=walls,
         corridors=~walls & inside if maze.gaps else ~walls,
         near_walls=near_walls,
         on_solution=on_solution,
-        near_solution=widened(on_solution, frame, LEEWAY),
+        near_solution=dilated_by_cells(on_solution, frame, TOLERANCE),
         marks=marks,
-        terminals=(terminals[0], terminals[1]),
+        end_pixels=(end_pixels[0], end_pixels[1]),
         hidden=hidden,
         discoloured=discoloured & ~near_walls,
     )
