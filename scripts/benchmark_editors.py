@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from accelerate.utils.memory import clear_device_cache
@@ -23,14 +22,13 @@ from visplan.common.distributed import SINGLE_PROCESS
 from visplan.common.parallel import batched
 from visplan.models.blocks import compile_for_sampling
 from visplan.models.devices import DevicePlacement, best_device, device_name
-from visplan.models.editors.latent import qwen
 from visplan.models.editors.latent.editor import LatentEditor
 from visplan.models.interface import Request
 from visplan.models.model import Model, Sample
 from visplan.training.config import RunConfig, load_config
 from visplan.training.dataloader import BatchDataset, RunData
-from visplan.training.model_setup import resolve_config
-from visplan.training.trainer import TrainState, make_accelerator
+from visplan.training.precision import make_accelerator
+from visplan.training.train_state import TrainState
 
 _PEAK_FLOPS = {"H100 PCIe": 756e12, "H100": 989e12, "H200": 989e12, "A100": 312e12}  # dense bf16
 
@@ -110,8 +108,8 @@ def plain_training(config: RunConfig, checkpointing: bool, rounds: Rounds) -> Sp
 def our_training(config: RunConfig, rounds: Rounds) -> Speed:
     model = _built(config)
     accelerator = make_accelerator(config.runtime.precision)
-    state = TrainState(model, resolve_config(config, model, None).train, config.seed, accelerator)
-    return _streamed(config, model, state.step, rounds)._replace(how=state.gradients.describe())
+    state = TrainState(model, config.algorithm(), accelerator)
+    return _streamed(config, model, state.step, rounds)._replace(how=state.backward.describe())
 
 
 def training(config: RunConfig, rounds: Rounds) -> dict[str, Speed | None]:
@@ -137,8 +135,7 @@ def sampling(config: RunConfig, rounds: Rounds) -> dict[str, Speed | None]:
         return measure(lambda number: model.answer(batches[number]), puzzles * k, rounds)
 
     def stock() -> dict[str, Speed | None]:
-        with patch.object(qwen, "use_fusable_rope"):  # which leaves diffusers' own attention
-            model = frozen()
+        model = frozen()
         if not isinstance(model, LatentEditor):
             return {}
         draw = _stock_pipeline(model, k)
@@ -159,8 +156,7 @@ def _stock_pipeline(model: LatentEditor, k: int) -> Callable[[Request], object]:
     pipeline.set_progress_bar_config(disable=True)
 
     def draw(request: Request) -> object:
-        height, width, _ = model._pixels(request.image).shape
-        image = request.image.resize((width, height))
+        image = request.image.resize(model.sampler.canvas_size(request.image.size))
         names: dict[str, Any] = {"pipeline": pipeline, "image": image, "prompt": request.prompt}
         exec(code, names)
         return names["answer"]

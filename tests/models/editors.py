@@ -72,6 +72,14 @@ def apart(first, second):
     return np.abs(pixels(first) - pixels(second)).max()
 
 
+def prompt_encoding(editor, prompt, pixels):
+    return editor.prompt_encodings([prompt], [pixels])[0]
+
+
+def latents_of(editor, pixels):
+    return editor.latents([pixels])[0]
+
+
 def samples_for(editor, requests=REQUESTS, targets=TARGETS):
     return list(map(editor.preparer(), requests, targets))
 

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tests.helpers import ROOT
-from tests.models.editors import REQUESTS, TARGETS, apart, overfit, samples_for, tiny
+from tests.models.editors import REQUESTS, TARGETS, apart, latents_of, overfit, samples_for, tiny
 from visplan.common.errors import UserError
 from visplan.models.editors.bagel import attention
 from visplan.models.editors.bagel.decoder import Context
@@ -64,7 +64,7 @@ def test_preprocessing_and_encoders_match_the_reference(reference):
     reference.check(
         "input.instruction_ids", torch.tensor(preprocessor.ids(reference.request.prompt))
     )
-    reference.check("condition.latent_patches", editor.latents(source))
+    reference.check("condition.latent_patches", latents_of(editor, source))
     reference.check("condition.vit_features", editor.features(seen))
     assert reference.facts["think_system_prompt"] == THINKING_PROMPT
 

@@ -2,15 +2,18 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from tests.helpers import generated
 from visplan.common.errors import UserError
 from visplan.models.devices import DevicePlacement
-from visplan.models.editors.builtin.editor import Architecture, BuiltinEditor, Objective, Sampler
-from visplan.models.editors.builtin.networks import LoopedEditorModel
+from visplan.models.editors.builtin.editor import BuiltinEditor
+from visplan.models.editors.builtin.networks import STORED_NAMES, LoopedEditorModel
 from visplan.models.editors.builtin.pictures import View, board_view, measure_gap, with_pen
+from visplan.models.editors.builtin.settings import Architecture, Objective, Sampler
 from visplan.models.editors.flow import FlowObjective
 from visplan.models.interface import Reply, Request
+from visplan.models.loading import SHIPPED_FOLDER, ModelSource
 from visplan.models.settings import LoraSettings
 
 EXAMPLES = list(generated(shape="square,hexagon,circle", size="3,5", count=1, cell_px=10))
@@ -20,7 +23,7 @@ REQUESTS = [Request(example.image, example.prompt, seed) for seed, example in en
 def random_editor(**architecture):
     torch.manual_seed(0)
     editor = BuiltinEditor.create(Architecture(width=8, **architecture))
-    torch.nn.init.normal_(editor.network.paint.weight, std=0.3)
+    torch.nn.init.normal_(editor.network.head.weight, std=0.3)
     editor.configure_sampler({"steps": 3, "loops": 2})
     return editor
 
@@ -113,8 +116,8 @@ def board_drawn(strength, requests=REQUESTS, **sampler):
     """By a network whose strokes are all about that strong."""
     editor = random_editor(block="board", patch=6, random_start=True, pen=True)
     torch.nn.init.ones_(editor.network.pen_ink)
-    torch.nn.init.normal_(editor.network.paint.weight, std=0.03)
-    torch.nn.init.constant_(editor.network.paint.bias, strength)
+    torch.nn.init.normal_(editor.network.head.weight, std=0.03)
+    torch.nn.init.constant_(editor.network.head.bias, strength)
     editor.configure_sampler({"steps": 1, "most_loops": 2, "pen_down": strength, **sampler})
     return pixels(editor, requests)
 
@@ -180,6 +183,41 @@ def test_an_adapter_reloads_in_plain_diffusers_with_its_alpha(tmp_path):
         reloaded.sampler = editor.sampler
         assert np.abs(pixels(reloaded) - pixels(editor)).max() <= 2
     assert np.abs(base - pixels(editor)).max() > 20
+
+
+@pytest.mark.parametrize("name", ["visplan-maze", "visplan-queens", "visplan-maze-v1"])
+def test_a_networks_parts_keep_their_stored_names_and_weights(name):
+    network = ModelSource(name).load().model.network
+    stored = load_file(SHIPPED_FOLDER / name / "diffusion_pytorch_model.safetensors")
+    torch.testing.assert_close(dict(network.named_parameters()), stored, rtol=0, atol=0)
+    assert torch.equal(network.stem.weight, stored[f"{STORED_NAMES['stem']}.weight"])
+
+
+@pytest.mark.parametrize("name", ["visplan-maze", "visplan-queens"])
+def test_a_larger_target_is_shrunk_and_not_cropped(name):
+    prepare = ModelSource(name).load().model.preparer()
+    (example,) = generated(name.removeprefix("visplan-"), size=5, count=1, cell_px=24)
+    request, target = Request(example.image, "", 0), example.target_image
+    larger = target.resize((2 * target.width, 2 * target.height), Image.Resampling.NEAREST)
+    own, shrunk = (prepare(request, Reply(each)).tensors["change"] for each in (target, larger))
+    assert (own - shrunk).norm() < 0.2 * own.norm()
+
+
+def test_a_state_goes_on_only_in_the_next_step_of_a_repeated_sample():
+    editor = random_editor()
+    samples = samples_for(editor)[:2]
+    fresh = editor(samples, 0)
+    editor.after_optimizer_step(repeats=1)
+    with torch.no_grad():  # as in validation
+        assert editor(samples, 0) == fresh
+    editor.after_optimizer_step(repeats=2)
+    assert editor.training_state() == {}
+
+    editor(samples, 0)
+    editor.after_optimizer_step(repeats=2)
+    resumed = random_editor()
+    resumed.load_training_state(editor.training_state())
+    assert resumed(samples, 0) == editor(samples, 0) != fresh
 
 
 def test_a_misspelt_lora_target_is_refused():

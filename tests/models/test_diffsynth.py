@@ -14,11 +14,11 @@ import torch
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit as first_release
 from torch import nn
 
-from tests.models.editors import REQUESTS, TARGETS, apart, samples_for, tiny
+from tests.models.editors import REQUESTS, TARGETS, apart, prompt_encoding, samples_for, tiny
 from visplan.models.editors.canvas import to_bytes
 from visplan.models.editors.flow import FlowObjective, bell_weight, diffsynth_times
 from visplan.models.editors.latent import qwen
-from visplan.models.editors.latent.editor import Objective
+from visplan.models.editors.latent.settings import Objective
 from visplan.models.interface import Reply
 from visplan.models.random_init import sizes_of
 
@@ -71,7 +71,7 @@ def test_one_cache_keeps_the_conventions_apart_and_switching_back_is_exact(tmp_p
     pixels = to_bytes(REQUEST.image, (WIDTH, HEIGHT))
     for convention in ("diffusers", "diffsynth", "diffusers"):
         editor.configure_sampler({"convention": convention, "resolution": None})
-        texts.append(editor.prompt_encoding(REQUEST.prompt, pixels)["text"])
+        texts.append(prompt_encoding(editor, REQUEST.prompt, pixels)["text"])
         losses.append(editor(samples_for(editor, [REQUEST], [TARGET]), 0).item())
     # A byte is a token. The picture has 19×9 tokens at 544×256 px, and 5×2 at its own size.
     assert len(texts[0]) - len(texts[1]) == len("Picture 1: ") + 19 * 9 - 5 * 2

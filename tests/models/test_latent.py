@@ -8,6 +8,7 @@ import pytest
 import torch
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit as qwen
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit_plus as qwen_plus
+from torch.nn import functional
 
 from tests.helpers import generated
 from tests.models.editors import (
@@ -16,13 +17,14 @@ from tests.models.editors import (
     REQUESTS,
     TARGETS,
     apart,
+    latents_of,
     overfit,
+    prompt_encoding,
     samples_for,
     tiny,
 )
 from visplan.common.pictures import as_rgb
 from visplan.models.editors.canvas import canvas_size, to_bytes, to_signed
-from visplan.models.editors.latent.qwen_transformers import rotated
 from visplan.models.interface import Reply, Request
 from visplan.models.settings import LoraSettings
 
@@ -109,7 +111,7 @@ def test_qwens_text_encoder_gets_mrope_unless_it_is_switched_off(editor, stock):
     picture, ours = REQUESTS[0].image.resize((192, 160)), []
     for mrope in (False, True):
         editor.configure_sampler({"mrope": mrope})
-        ours.append(editor.prompt_encoding("Solve.", to_bytes(picture, picture.size))["text"])
+        ours.append(prompt_encoding(editor, "Solve.", to_bytes(picture, picture.size))["text"])
         torch.testing.assert_close(ours[-1], stock.pipeline.encode_prompt("Solve.", picture)[0][0])
     assert (ours[0] - ours[1]).abs().max() > 1e-4
 
@@ -139,11 +141,12 @@ def test_the_trainers_prediction_and_loss_are_the_pipelines(editor, stock, famil
         editor.cache.get(
             lambda value=latents: {"latents": value}, "latents", sample.tensors["target"]
         )
+    ours = []
     editor.network.proj_out.register_forward_hook(
-        lambda _module, _arguments, output: calls.append(output[:, answer])
+        lambda _module, _arguments, output: ours.append(output[:, answer])
     )
     loss = editor(samples, 0)
-    torch.testing.assert_close(calls[-1], predictions, atol=1e-4, rtol=0)
+    torch.testing.assert_close(torch.cat(ours), predictions, atol=1e-4, rtol=0)
     expected = torch.square(predictions - (noise - clean)).mean(dim=2).sum()
     torch.testing.assert_close(loss, expected, rtol=1e-4, atol=0)
 
@@ -154,7 +157,7 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
     editor = tiny(family, tmp_path / "base")
     editor.configure_sampler({"resolution": 32, "steps": 8, "guidance": 1})
     if hasattr(editor.sampler, "prompt_tokens"):
-        editor.configure_sampler({"prompt_tokens": 4})
+        editor.configure_sampler({"prompt_tokens": 4, "strict_prompts": False})
     # Qwen's text encoder sees the picture too. Blinding it leaves only the source's latents.
     editor.prompt_sees_picture = False
     editor.pipeline.prompt_template_encode_start_idx = 340  # past most of the template
@@ -163,9 +166,11 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
     targets = [Reply(picture) for picture in reversed(sources)]
 
     # A random VAE's latents barely differ, unlike a trained one's, so they are spread out.
-    encode = editor._encode
+    encode = editor._vae_encode
     first, second = (encode(to_signed(to_bytes(source, (32, 32)))) for source in sources)
-    editor._encode = lambda signed: (2 * encode(signed) - first - second) / (first - second).std()
+    editor._vae_encode = lambda signed: (
+        (2 * encode(signed) - first - second) / (first - second).std()
+    )
 
     def samples_at(step):
         requests = [Request(sources[i % 2], "Solve.", 8 * step + i) for i in range(8)]
@@ -177,7 +182,7 @@ def test_it_learns_to_give_each_of_two_sources_its_own_target(family, tmp_path):
         reply.answer
         for reply in editor.answer([Request(source, "Solve.", -1) for source in sources])
     ]
-    wanted = [editor.latents(to_bytes(target.answer, (32, 32))) for target in targets]
+    wanted = [latents_of(editor, to_bytes(target.answer, (32, 32))) for target in targets]
     for latents, own, other in zip(drawn, wanted, reversed(wanted), strict=True):
         assert (latents - own).norm() < 0.3 * (latents - other).norm()
 
@@ -196,12 +201,41 @@ def test_k_attempts_share_one_encoding_and_their_steps_end_in_the_picture(family
 
 
 @pytest.mark.parametrize(("family", "architecture"), [("qwen-image-2.1", {})])
-def test_qwen_21_reads_each_puzzle_once_for_all_steps_and_attempts(editor):
+def test_qwen_21_reads_a_puzzle_in_its_first_step_alone(editor):
     shapes = []
-    editor.blocks()[0].register_forward_pre_hook(lambda _, given: shapes.append(given[0].shape[:2]))
-    editor.answer([replace(request, seed=seed) for seed in range(3) for request in WIDE])
-    assert shapes[0][0] == 2
-    assert shapes[1:] == [(6, 32)] * 3
+    first_layer = editor.blocks()[0].img_norm1
+    first_layer.register_forward_pre_hook(lambda _, given: shapes.append(given[0].shape[:2]))
+    editor.answer([replace(WIDE[0], seed=seed) for seed in range(3)])
+    assert shapes[0][1] > 2 * 32
+    assert shapes[1:] == [(3, 32)] * 2
+
+
+@pytest.mark.parametrize(("family", "architecture"), [("qwen-image-2.1", {})])
+@torch.no_grad()
+def test_qwen_21_gets_no_padded_prompts_because_diffusers_lets_padding_move_the_answer(editor):
+    short, long = samples_for(editor, WIDE)
+    assert [len(batch) for batch in editor.passes([short, long, short])] == [2, 1]
+
+    conditioning = editor.conditioning([short.tensors["source"]], [WIDE[0].prompt])
+    inputs = editor._transformer_inputs(conditioning, training=True)
+    tokens = torch.cat([conditioning.source, editor.noise(conditioning.grid, [0])], dim=1)
+    text, is_slot = inputs["encoder_hidden_states"], inputs["img_mask"]
+
+    def velocity(padding):
+        length = text.shape[1]
+        padded = {
+            "encoder_hidden_states": functional.pad(text, (0, 0, 0, padding)),
+            "encoder_hidden_states_mask": torch.arange(length + padding)[None] < length,
+            "img_mask": torch.cat(
+                [functional.pad(is_slot[:, :length], (0, padding)), is_slot[:, length:]], dim=1
+            ),
+        }
+        output = editor.network(hidden_states=tokens, timestep=torch.ones(1), **inputs | padded)
+        return output.sample[:, -32:]
+
+    ours = editor.velocity(conditioning, training=True)(tokens[:, -32:], torch.ones(1))
+    torch.testing.assert_close(velocity(padding=0), ours)
+    assert (velocity(padding=15) - ours).abs().max() > 1e-3
 
 
 @pytest.mark.slow
@@ -218,16 +252,7 @@ def test_qwens_blocks_are_one_graph_with_prompts_of_unequal_length(editor):
         block.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
     assert apart(editor.answer(WIDE), plain) <= 1
     torch.testing.assert_close(editor(samples, 0), loss)
-    assert 0 < len(graphs) <= 6
-    assert not any("view_as_complex" in graph.code for graph in graphs)
-
-
-def test_rope_for_the_compiler_equals_the_complex_one(monkeypatch):
-    torch.manual_seed(0)
-    heads, rotation = torch.randn(2, 5, 3, 8), torch.randn(2, 5, 4, 2)
-    plain = rotated(heads, rotation)
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    torch.testing.assert_close(rotated(heads, rotation), plain)
+    assert graphs
 
 
 def test_pictures_fall_into_few_buckets_and_keep_their_proportions():

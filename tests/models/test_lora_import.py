@@ -317,7 +317,7 @@ def test_eval_and_train_record_diffsynths_convention(visplan):
     assert "edit_image=puzzle" in visplan(*"export run --format comfyui --out out".split()).out
 
 
-def test_a_file_that_we_trained_keeps_its_settings_and_knows_its_base(kontext, tmp_path, caplog):
+def test_a_file_that_we_trained_keeps_its_settings_and_knows_its_base(kontext, tmp_path):
     base, pair = kontext
     run = imported(peft_keys({"proj_out": pair("proj_out")}), base, tmp_path)
     changes = {"sampler": {"steps": 7}, "quantize": "nf4"}
@@ -335,9 +335,8 @@ def test_a_file_that_we_trained_keeps_its_settings_and_knows_its_base(kontext, t
     assert (ours.sampler, ours.metadata.quantize) == (ModelSource(run).sampler, "nf4")
     assert TrainingKeys.read(ours.folder).keys == {5}
     assert again("theirs.safetensors", base).sampler == {}
-    assert "other weights" not in caplog.text
-    again("pytorch_lora_weights.safetensors", run)
-    assert "other weights" in caplog.text
+    with pytest.raises(UserError, match=f"trained on {base}, and {run} holds other weights"):
+        again("pytorch_lora_weights.safetensors", run)
 
 
 @pytest.mark.parametrize("steps", [4, 8])

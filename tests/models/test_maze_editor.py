@@ -21,7 +21,7 @@ REQUESTS = [Request(example.image, example.prompt, seed) for seed, example in en
 def random_editor(**sampler):
     torch.manual_seed(0)
     editor = MazeEditor.create(Architecture(width=8, hidden=12))
-    torch.nn.init.normal_(editor.network.paint.weight, std=2)
+    torch.nn.init.normal_(editor.network.head.weight, std=2)
     editor.configure_sampler({"steps": 2, "loops": 2} | sampler)
     return editor
 
@@ -47,9 +47,9 @@ def test_batched_equals_single(sampler):
 @pytest.mark.parametrize(("bias", "views"), [(-1.0, 5), (-9.0, 1), (9.0, 1)])
 def test_further_views_run_only_while_strokes_are_faint(bias, views):
     editor, seen = random_editor(steps=1, views=5, early_exit=True), []
-    torch.nn.init.normal_(editor.network.paint.weight, std=0.1)
-    torch.nn.init.constant_(editor.network.paint.bias, bias)
-    editor.network.paint.register_forward_hook(lambda *_: seen.append(1))
+    torch.nn.init.normal_(editor.network.head.weight, std=0.1)
+    torch.nn.init.constant_(editor.network.head.bias, bias)
+    editor.network.head.register_forward_hook(lambda *_: seen.append(1))
     early = pixels(editor, REQUESTS[:1])
     assert len(seen) == (views + 1) // 2
     editor.configure_sampler({"views": views, "early_exit": False})

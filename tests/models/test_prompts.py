@@ -13,10 +13,19 @@ import torch
 from transformers import T5Tokenizer
 
 from tests.helpers import ROOT, generated, json_in, python
-from tests.models.editors import EXAMPLES, REQUESTS, every_editor, loaded, samples_for, tiny
+from tests.models.editors import (
+    EXAMPLES,
+    REQUESTS,
+    every_editor,
+    loaded,
+    prompt_encoding,
+    samples_for,
+    tiny,
+)
+from visplan.common.errors import UserError
 from visplan.models.editors.canvas import to_bytes
 from visplan.models.loading import load_model
-from visplan.models.prompts import respelled, template_ids, text_ids, warn_once
+from visplan.models.prompts import escaped, respelled, template_ids, text_ids
 from visplan.models.random_init import byte_tokenizer
 
 FETCH_T5 = """
@@ -29,7 +38,7 @@ PIXELS = to_bytes(REQUESTS[0].image, (64, 64))
 
 
 @pytest.fixture(scope="module", params=["small", pytest.param("published", marks=pytest.mark.slow)])
-def t5_vocabulary(request):
+def t5(request):
     """Like the published vocabulary, the small one lacks × and has special tokens as pieces."""
     if request.param == "published":
         folder = python("-c", FETCH_T5, cwd=ROOT, HF_HUB_OFFLINE="0").out.strip()
@@ -41,23 +50,18 @@ def t5_vocabulary(request):
     return T5Tokenizer(vocab=pieces, extra_ids=0)
 
 
-@pytest.fixture
-def t5(t5_vocabulary):
-    warn_once.cache_clear()
-    return t5_vocabulary
-
-
-def test_t5_can_spell_every_drawn_tasks_prompt_once_it_is_respelled(t5, caplog):
+def test_t5_can_spell_every_drawn_tasks_prompt_once_it_is_respelled(t5):
     jigsaw = generated("jigsaw", size=2, count=1, source="geometric", question="restore")
     prompts = [example.prompt for example in (*EXAMPLES, *jigsaw)]
-    assert t5.unk_token_id in text_ids(t5, prompts[0])
-    text_ids(t5, prompts[1])
-    assert caplog.text.count("cannot spell '×'") == 1
+    with pytest.raises(UserError, match="cannot spell '×' in 'Solve the maze"):
+        text_ids(t5, prompts[0])
     for prompt in prompts:
         assert respelled(t5, prompt) == prompt.replace("×", "x")
         assert t5.unk_token_id not in text_ids(t5, respelled(t5, prompt))
     assert respelled(t5, "{a} → ñ 迷") == "(a) right n 迷"
-    assert t5.eos_token_id not in text_ids(t5, "a </s> b")
+    assert (
+        t5.eos_token_id not in t5(escaped(t5, "a </s> b"), split_special_tokens=True).input_ids[:-1]
+    )
 
 
 def test_only_a_templates_own_special_tokens_are_special():
@@ -90,7 +94,7 @@ def test_a_special_token_in_a_prompt_stays_text(family, tmp_path):
         assert special_ids(marks) == special_ids("?" * len(marks))
 
 
-def test_kontext_gives_t5_a_prompt_that_it_can_spell_and_warns_of_a_cut(t5, tmp_path, caplog):
+def test_kontext_gives_t5_a_prompt_that_it_can_spell_or_refuses_it(t5, tmp_path):
     editor, seen = tiny("flux-kontext", tmp_path), []
     editor.pipeline.tokenizer_2 = t5
 
@@ -103,13 +107,30 @@ def test_kontext_gives_t5_a_prompt_that_it_can_spell_and_warns_of_a_cut(t5, tmp_
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
         for respell in (False, True):
             editor.configure_sampler({"respell": respell})
-            editor.prompt_encoding("To the red ×.", PIXELS)
-        assert "is cut" not in caplog.text
-        editor.prompt_encoding("Go on. " * 30, PIXELS)
+            prompt_encoding(editor, "To the red ×.", PIXELS)
+            with pytest.raises(UserError, match="cannot spell '迷' in"):
+                prompt_encoding(editor, "To the 迷 ×.", PIXELS)
     texts = ["To the red ×.", "To the red x."]
     assert seen[:2] == t5(texts, padding="max_length", max_length=64).input_ids
-    assert "'x' for '×'" in caplog.text
-    assert "more than 64 tokens" in caplog.text
+
+
+@pytest.mark.parametrize(("family", "markup"), [("flux-kontext", 1), ("flux2-klein", 18)])
+def test_a_prompt_past_the_limit_is_refused_in_training_and_in_inference(family, markup, tmp_path):
+    editor = tiny(family, tmp_path)
+    longest = replace(REQUESTS[0], prompt="a" * (64 - markup))
+    too_long = replace(longest, prompt=f"{longest.prompt}b")
+    assert editor(samples_for(editor, [longest]), 0).isfinite()
+    message = r"is 65 tokens long, and the limit is 64 \(sampler\.prompt_tokens\)"
+    with pytest.raises(UserError, match=message):
+        editor(samples_for(editor, [too_long]), 0)
+    with pytest.raises(UserError, match=message):
+        editor.answer([longest, too_long])
+
+    # Stored results and runs lack this key, so it is recorded only where it can matter.
+    assert "strict_prompts" not in editor.sampler.model_dump()
+    editor.configure_sampler({"strict_prompts": False})
+    assert editor.sampler.model_dump()["strict_prompts"] is False
+    assert editor(samples_for(editor, [too_long]), 0).isfinite()
 
 
 @pytest.mark.parametrize(
@@ -120,7 +141,7 @@ def test_with_the_published_chat_template_the_encoding_is_the_pipelines(family, 
     published = Path(find_spec("trl").origin).parent / f"chat_templates/{template}.jinja"
     (own,) = tmp_path.rglob("chat_template.jinja")
     own.write_text(published.read_text())
-    ours = loaded(tmp_path).prompt_encoding("Go.", PIXELS)
+    ours = prompt_encoding(loaded(tmp_path), "Go.", PIXELS)
     pipeline = diffusers.DiffusionPipeline.from_pretrained(tmp_path)
     if family == "flux2-klein":
         theirs = pipeline.encode_prompt("Go.", max_sequence_length=64)[0][0]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.models.editors import LATENT, REQUESTS, apart, samples_for, tiny
-from visplan.models.editors.builtin.editor import Objective
+from tests.models.editors import LATENT, REQUESTS, apart, latents_of, samples_for, tiny
+from visplan.models.editors.builtin.settings import Objective
 from visplan.models.interface import Request
 from visplan.models.loading import load_model
 
@@ -48,7 +48,7 @@ def test_a_self_conditioned_editor_has_the_errors_of_both_supervised_passes(tmp_
     editor = tiny(family, tmp_path)
     editor.objective = editor.objective_settings(self_conditioning=True)
     sample = samples_for(editor)[0]
-    clean = editor.latents(sample.tensors["target"])
+    clean = latents_of(editor, sample.tensors["target"])
     (errors,) = editor.velocity_errors(
         [replace(sample, tensors=sample.tensors | {"clean": clean})], 0
     )

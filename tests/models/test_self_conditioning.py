@@ -11,7 +11,7 @@ from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit as qwen
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit_plus as qwen_plus
 
 from tests.helpers import json_in, weights
-from tests.models.editors import LATENT, REQUESTS, samples_for, tiny
+from tests.models.editors import LATENT, REQUESTS, latents_of, samples_for, tiny
 from visplan.models.editors.bagel import sampling
 
 
@@ -43,11 +43,14 @@ def test_the_two_passes_of_training_are_two_steps_of_sampling(family, tmp_path, 
     first_layer = next(layer for name, layer in network.named_children() if name in names)
     first_layer.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
     last_layer = network.llm2vae if family == "bagel" else network.proj_out
-    last_layer.register_forward_hook(lambda _, __, output: predicted.append(output[..., :16, :]))
+    answer = slice(-16, None) if family == "qwen-image-2.1" else slice(16)
+    last_layer.register_forward_hook(lambda _, __, output: predicted.append(output[..., answer, :]))
     loss = editor(samples, 0)
-    first, second = torch.stack(predicted).view(2, 2, 16, -1)
+    passes = torch.stack(predicted).view(2, 2, 16, -1)
+    # Qwen-Image-2.1 takes these prompts one after the other.
+    first, second = passes.transpose(0, 1) if family == "qwen-image-2.1" else passes
     torch.testing.assert_close(first - second, estimates[:, 1] - estimates[:, 0], atol=2e-5, rtol=0)
-    clean = torch.stack([editor.latents(sample.tensors["target"]) for sample in samples])
+    clean = torch.stack([latents_of(editor, sample.tensors["target"]) for sample in samples])
     torch.testing.assert_close(loss, (estimates - clean[:, None]).square().mean(dim=3).sum() / 2)
     assert not any(tensor.requires_grad for tensor in given)
 
@@ -80,7 +83,7 @@ def test_the_model_cards_lines_give_our_latents(family, architecture, tmp_path, 
 
 def test_a_run_records_it_resumes_exactly_and_hands_it_on(visplan):
     run = "train", "debug/flux2-klein", "data.validation=null", "data.test=null"
-    run += ("sampler.prompt_tokens=4", "train.cache_gb=0")
+    run += ("sampler.prompt_tokens=4", "sampler.strict_prompts=false", "train.cache_gb=0")
     on, two = "objective.self_conditioning=true", ("train.steps=2", "train.schedule_steps=2")
     visplan(*run, on, *two, "out=whole")
     visplan(*run, on, *two, "train.steps=1", "out=cut")

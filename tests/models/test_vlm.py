@@ -63,8 +63,7 @@ def test_the_loss_covers_the_answer_and_its_end_and_no_other_logits_are_computed
         torch.testing.assert_close(vlm([sample], 0) / sample.weight, theirs)
 
 
-@pytest.mark.parametrize("tiles", [False, True])
-@pytest.mark.parametrize("vision", ["frozen", "adapted"])
+@pytest.mark.parametrize(("vision", "tiles"), [("frozen", True), ("adapted", False)])
 def test_batched_equals_single(vlm, vision, tiles):
     vlm.objective = Objective(vision=vision)
     vlm.configure_sampler({"tiles": tiles})

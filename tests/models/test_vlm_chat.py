@@ -17,6 +17,7 @@ from tokenizers import AddedToken, normalizers, processors
 from tests.helpers import json_in
 from tests.models.editors import saved_once, tiny
 from tests.models.test_vlm import KINDS, REQUESTS
+from visplan.common.errors import UserError
 from visplan.common.files import write_json
 from visplan.models.interface import Reply, Request
 from visplan.models.loading import load_model
@@ -149,13 +150,26 @@ def test_any_mix_of_special_tokens_and_their_parts_is_spelled_out(parts):
     assert len([id_ for id_ in ids if id_ >= 256]) == 1 + 16 + 1  # start, picture and end
 
 
-def test_a_prompt_that_the_tokenizer_cannot_spell_is_warned_of_once(caplog):
+def test_a_prompt_or_a_target_that_the_tokenizer_cannot_spell_is_refused():
     processor = pickle.loads(pickle.dumps(under("own llava").processor))
     processor.tokenizer.backend_tokenizer.normalizer = normalizers.Replace("×", "")
     chat = Chat(processor, Sampler(), [])
-    for prompt in ("A 4x4 maze", "A 4×4 maze", "A 5×5 maze"):
-        chat.question(replace(REQUESTS[0], prompt=prompt))
-        assert caplog.text.count("cannot spell '×'") == ("×" in prompt)
+    with pytest.raises(UserError, match="cannot spell '×' in 'A 4×4 maze'"):
+        chat.question(replace(REQUESTS[0], prompt="A 4×4 maze"))
+    with pytest.raises(UserError, match="cannot spell '×' in '2×2'"):
+        chat(REQUESTS[0], Reply("2×2"))
+
+
+def test_a_prompt_or_a_target_past_the_models_positions_is_refused():
+    vlm = under("own llava")
+    chat, limit = vlm.preparer(), vlm.network.config.text_config.max_position_embeddings
+    room = limit - len(ids_of(chat.question(replace(REQUESTS[0], prompt=""))))
+    longest = replace(REQUESTS[0], prompt="a" * room)
+    assert len(ids_of(chat.question(longest))) == limit
+    with pytest.raises(UserError, match=f"prompt 'aaa.* {limit + 1} tokens .* limit is {limit}"):
+        vlm.answer([replace(longest, prompt="a" * (room + 1))])
+    with pytest.raises(UserError, match=f"target 'NO' .* limit is {limit}"):
+        chat(longest, Reply("NO"))
 
 
 def test_gemma_4_gets_each_patchs_position_and_trains_no_audio_tower():

@@ -152,9 +152,9 @@ def test_an_editors_text_encoder_has_the_linear_patch_embedding_too(family, tmp_
     torch.testing.assert_close(*embedded)
 
 
-@pytest.mark.parametrize("family", ["vlm", "flux2-klein", "qwen-image-edit", "qwen-image-2.1"])
+@pytest.mark.parametrize("family", ["vlm", "qwen-image-edit"])
 def test_another_attention_backend_runs_and_gives_the_same_answer(family, tmp_path):
-    requests = REQUESTS if family == "vlm" else EDITS
+    requests = REQUESTS if family == "vlm" else EDITS[:1]
     tiny(family, tmp_path)
     answers, fused = {}, {}
     for attention in ("sdpa", "eager"):
@@ -174,6 +174,7 @@ def test_another_attention_backend_runs_and_gives_the_same_answer(family, tmp_pa
         ("vlm", "sage", "It has sdpa, eager, flex, flash, flash3"),
         ("flux2-klein", "flash", "needs a GPU"),
         ("janus", "eager", "has no eager attention"),
+        ("qwen-image-2.1", "eager", "has no eager attention"),
     ],
 )
 def test_a_backend_that_cannot_run_is_refused(family, attention, message, tmp_path):

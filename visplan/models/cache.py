@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from cachetools import LRUCache
@@ -35,7 +34,7 @@ class EncodingCache:
         return self._folder is not None and self._spare_bytes > 0
 
     def get(self, encode: Callable[[], Encoding], *content: str | torch.Tensor) -> Encoding:
-        """On the CPU. `content` is all that the encoding depends on."""
+        """Returns the encoding, on the CPU. `content` is all that it depends on."""
         key = _key(content)
         if key not in self._recent:
             self._recent[key] = self._read(key) or self._write(
@@ -51,16 +50,13 @@ class EncodingCache:
         """`encode` gets the indices of the missing ones, once each. They stay on its device."""
         keys = list(map(_key, contents))
         found = {key: self._recent.get(key) or self._read(key) or {} for key in dict.fromkeys(keys)}
-        if missing := [key for key, encoding in found.items() if not encoding]:
+        missing = [key for key, encoding in found.items() if not encoding]
+        if missing:
             encodings = _computed(lambda: encode(list(map(keys.index, missing))))
             for key, encoding in zip(missing, encodings, strict=True):
                 found[key] = self._write(key, encoding)
         self._recent.update(found)
         return [found[key] for key in keys]
-
-    def tensor(self, name: str, pixels: torch.Tensor, encode: Callable[[], Any]) -> torch.Tensor:
-        """For an encoding that is one tensor, and depends on a picture alone."""
-        return self.get(lambda: {name: encode()}, name, pixels)[name]
 
     def _read(self, key: str) -> Encoding | None:
         if self._folder is not None:

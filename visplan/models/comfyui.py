@@ -75,12 +75,7 @@ def _with_whole_qkv(layers: Layers) -> dict[str, LowRank]:
         nothing = LowRank(torch.zeros(0, width), torch.zeros(width, 0))
         rank = max(1, *(len(layers.get(each, nothing).down) for each in group))
         for each in group:
-            down, up = layers.get(each, nothing)
-            missing = rank - len(down)
-            whole[each] = LowRank(
-                torch.nn.functional.pad(down, (0, 0, 0, missing)),
-                torch.nn.functional.pad(up, (0, missing)),
-            )
+            whole[each] = layers.get(each, nothing).padded_to(rank)
     return whole
 
 

@@ -9,16 +9,13 @@ _TOKEN_PX = 16  # in each of the four families
 def usage(family: str, editor: Any, base: str, file_name: str) -> str:
     """Returns a few lines for whoever loads the file. `editor` may be without its weights."""
     sampler, shift = editor.sampler, _shift(editor)
-    size = f"about {sampler.resolution}² pixels" if sampler.resolution else "the puzzle's own size"
-    if sampler.max_resolution and not sampler.resolution:
-        size += f", up to about {sampler.max_resolution}² pixels,"
     comfyui, arguments = _TOOLS[family](editor, shift)
     arguments += [f"num_inference_steps={sampler.steps}", "width=width", "height=height"]
     lines = [
         f"Base model: {base}. LoRA strength: 1.",
         f"Sampler: Euler, {sampler.steps} steps, guidance {sampler.guidance:g}, "
         f"{_schedule(editor, shift)}.",
-        f"Size: {size} for both the puzzle and the answer, with sides that are multiples of 32.",
+        f"Size: {sampler.describe_size()}, for both the puzzle and the answer.",
         f"ComfyUI: LoraLoaderModelOnly; {'; '.join(comfyui)}.",
         f'DiffSynth-Studio: pipe.load_lora(pipe.dit, "{file_name}"), then '
         f"pipe(prompt, {', '.join(arguments)}).",
@@ -49,7 +46,8 @@ def _shift(editor: Any) -> float | None:
 
 
 def _schedule(editor: Any, shift: float | None) -> str:
-    if fixed := _fixed_timesteps(editor):
+    fixed = _fixed_timesteps(editor)
+    if fixed:
         return f"sigmas {fixed}"
     return f"shift {shift:.3g}" if shift else "the model's own shift for the picture's size"
 
@@ -58,7 +56,7 @@ def _qwen_image_edit(editor: Any, shift: float | None) -> tuple[list[str], list[
     sampler = editor.sampler
     follows_diffusers = sampler.convention == "diffusers"
     # DiffSynth-Studio numbers the picture in the prompt only when it is given a list of pictures.
-    is_numbered = follows_diffusers and type(editor.pipeline).__name__.endswith("PlusPipeline")
+    is_numbered = editor.numbers_pictures
     encoder = "TextEncodeQwenImageEditPlus" if is_numbered else "TextEncodeQwenImageEdit"
     comfyui = [
         f"{encoder} without its VAE, which would scale the puzzle to 1024² pixels",
@@ -83,15 +81,17 @@ def _qwen_image_edit(editor: Any, shift: float | None) -> tuple[list[str], list[
 
 def _qwen_image_21(editor: Any, shift: float | None) -> tuple[list[str], list[str]]:
     arguments = ["edit_image=puzzle", f"cfg_scale={editor.sampler.guidance:g}"]
-    if fixed := _fixed_timesteps(editor):
+    fixed = _fixed_timesteps(editor)
+    if fixed:
         arguments.append(f"sigmas={fixed}")
     return [f"TextEncodeQwenImage21 with resolution {editor.sampler.resolution or 0}"], arguments
 
 
 def _kontext(editor: Any, shift: float | None) -> tuple[list[str], list[str]]:
     comfyui = ["the puzzle through ReferenceLatent", "the guidance in FluxGuidance, with cfg 1"]
-    if fixed := editor.sampler.shift:
-        comfyui.append(f"ModelSamplingFlux with base_shift and max_shift {math.log(fixed):.3g}")
+    if editor.sampler.shift:
+        mu = math.log(editor.sampler.shift)
+        comfyui.append(f"ModelSamplingFlux with base_shift and max_shift {mu:.3g}")
     else:
         comfyui.append("ModelSamplingFlux with the picture's width and height")
     arguments = [

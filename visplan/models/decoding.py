@@ -11,7 +11,7 @@ from visplan.common.seeds import derive_seed
 
 
 def seeded(seed: int) -> torch.Generator:
-    """On the CPU, so that a seed gives the same numbers on every device."""
+    """Returns a generator on the CPU, so that a seed gives the same numbers on every device."""
     return torch.Generator().manual_seed(seed)
 
 
@@ -20,7 +20,7 @@ class TokenSampler:
         self._generators = [seeded(derive_seed(purpose, seed)) for seed in seeds]
 
     def sample(self, logits: Tensor, temperature: float) -> Tensor:
-        """A token for each row. At a temperature of 0, greedy decoding."""
+        """Returns a token for each row. At a temperature of 0, it is the likeliest one."""
         if temperature == 0:
             return logits.argmax(dim=-1)
         draws = torch.stack([torch.rand(1, generator=generator) for generator in self._generators])
@@ -46,21 +46,15 @@ class DecodingState:
         chosen = torch.tensor(rows, device=device)
         self._cache_name = "cache" if hasattr(output, "cache") else "past_key_values"  # in 5.17
         self._cache, self._mask = getattr(output, self._cache_name), mask[chosen]
-        self._is_padded = len(set(map(len, prefixes))) > 1
         self._cache.batch_select_indices(chosen)
         self.hidden: Tensor = output.last_hidden_state[chosen, -1]
 
     def advance(self, embeddings: Tensor) -> None:
         positions = self._mask.sum(dim=1, keepdim=True)
         self._mask = torch.cat([self._mask, torch.ones_like(positions)], dim=1)
-        # Given the plain mask, transformers would wait for the GPU at every token to inspect it.
-        bias = None
-        if self._is_padded:
-            bias = (1 - self._mask[:, None, None]).to(self.hidden.dtype)
-            bias = bias * torch.finfo(torch.float16).min
         output = self._decoder(
             inputs_embeds=embeddings[:, None],
-            attention_mask=bias,
+            attention_mask=self._mask,
             position_ids=positions,
             use_cache=True,
             **{self._cache_name: self._cache},

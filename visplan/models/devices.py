@@ -90,8 +90,10 @@ def best_device() -> torch.device:
     """This process's GPU if there is one. A GPU that torch cannot use is an error."""
     on_cpu = parse_flag_from_env("ACCELERATE_USE_CPU")
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not (on_cpu or is_hidden or torch.cuda.is_available()) and (gpus := installed_gpus()):
-        raise _unusable(gpus, _why_no_cuda())
+    if not (on_cpu or is_hidden or torch.cuda.is_available()):
+        gpus = installed_gpus()
+        if gpus:
+            raise _unusable(gpus, _why_no_cuda())
     device = torch.device(PartialState(cpu=on_cpu).device)
     if device.type == "cuda":
         _try_a_kernel(device)

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import config_value
 from visplan.common.plugins import MISSING_PLUGIN, load_plugins
+from visplan.models.settings import FAMILY_FILE as FAMILY_FILE
 
 if TYPE_CHECKING:
     from visplan.models.model import Model
-
-FAMILY_FILE = "visplan_family.json"  # names the family of a plugin's model
 
 FAMILIES: dict[str, str | type[Model]] = {
     "builtin": "visplan.models.editors.builtin.editor:BuiltinEditor",
@@ -64,7 +63,8 @@ def _checked(name: str, family: Any) -> type[Model]:
 
     if not (isinstance(family, type) and issubclass(family, Model)):
         raise UserError(f"The model family '{name}' must subclass visplan.models.model.Model.")
-    if missing := sorted(family.__abstractmethods__):
+    missing = sorted(family.__abstractmethods__)
+    if missing:
         raise UserError(f"The model family '{name}' must implement {', '.join(missing)}.")
     if name not in _BUILT_IN:
         if family.__module__.startswith(f"{__package__}."):
@@ -87,8 +87,9 @@ def family_named(name: str) -> type[Model]:
 
 
 def family_of(folder: Path, name: str) -> type[Model]:
-    """A model's files can only choose among the registered families. They never name code."""
-    if stated := config_value(folder / FAMILY_FILE, "family"):
+    """Returns the registered family that a folder holds. A model's files never name code."""
+    stated = config_value(folder / FAMILY_FILE, "family")
+    if stated:
         return family_named(str(stated))
     load_plugins()
     unreadable = None

@@ -51,10 +51,13 @@ def find_puzzle(picture: Image.Image) -> Found | None:
         for figure in _figures(np.asarray(edges), reach):
             left, top, right, bottom = (round(side / zoom) for side in figure)
             box = _grown((left, top, right, bottom), round(2 / zoom), picture.size)
-            if _is_board(part := picture.crop(box)):
+            part = picture.crop(box)
+            if _is_board(part):
                 yield Found("queens", box)
-            elif with_mazes and (pitch := _maze_pitch(part)):
-                yield Found("maze", _grown(box, round(_MARGIN * pitch), picture.size))
+            elif with_mazes:
+                pitch = _maze_pitch(part)
+                if pitch:
+                    yield Found("maze", _grown(box, round(_MARGIN * pitch), picture.size))
 
     # Closing the gaps between a board's tiles also joins text into something like a maze.
     first, joined = next(puzzles(3, True), None), next(puzzles(_WIDEST_TILE_GAP, False), None)

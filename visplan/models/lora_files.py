@@ -32,6 +32,26 @@ class LowRank(NamedTuple):
     down: Tensor
     up: Tensor
 
+    def padded_to(self, rank: int) -> "LowRank":
+        """Returns the same update at a higher rank, by adding zeros."""
+        missing = rank - len(self.down)
+        more_down = self.down.new_zeros(missing, *self.down.shape[1:])
+        more_up = self.up.new_zeros(len(self.up), missing, *self.up.shape[2:])
+        return LowRank(torch.cat([self.down, more_down]), torch.cat([self.up, more_up], dim=1))
+
+
+def read_header(path: Path) -> dict[str, str]:
+    with safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
+def read_peft_config(path: Path) -> dict[str, Any]:
+    """Returns the config of a weights file: peft keeps it beside the file, and diffusers in it."""
+    if path.name == PEFT_WEIGHTS and path.with_name(PEFT_CONFIG).is_file():
+        return read_json(path.with_name(PEFT_CONFIG))
+    stored = json.loads(read_header(path).get(DIFFUSERS_METADATA, "{}"))
+    return {key.removeprefix("transformer."): value for key, value in stored.items()}
+
 
 def scale_of(layer: str, rank: int, config: Mapping[str, Any]) -> float:
     """Returns the factor by which peft multiplies this layer's update: usually alpha / rank."""
@@ -43,13 +63,10 @@ def scale_of(layer: str, rank: int, config: Mapping[str, Any]) -> float:
 def read_adapter(folder: Path) -> dict[str, LowRank]:
     """Returns the factors of a model folder's own adapter by layer, with the scale in `up`."""
     if (folder / PEFT_WEIGHTS).is_file():
-        tensors, prefix = load_file(folder / PEFT_WEIGHTS), _PEFT_PREFIX
-        config = read_json(folder / PEFT_CONFIG)
+        path, prefix = folder / PEFT_WEIGHTS, _PEFT_PREFIX
     else:
-        tensors, prefix = load_file(folder / DIFFUSERS_WEIGHTS), "transformer."
-        with safe_open(folder / DIFFUSERS_WEIGHTS, "pt") as file:
-            stored = json.loads((file.metadata() or {}).get(DIFFUSERS_METADATA, "{}"))
-        config = {key.removeprefix(prefix): value for key, value in stored.items()}
+        path, prefix = folder / DIFFUSERS_WEIGHTS, "transformer."
+    tensors, config = load_file(path), read_peft_config(path)
 
     changes_the_base = str(config.get("init_lora_weights")).startswith(_CHANGES_THE_BASE)
     layers = {}
@@ -101,12 +118,10 @@ def _at_one_rank(
     """
     rank = max(len(factors.down) for factors in layers.values())
     tensors = {}
-    for name, (down, up) in layers.items():
-        missing = rank - len(down)
-        more_down = down.new_zeros(missing, *down.shape[1:])
-        more_up = up.new_zeros(len(up), missing, *up.shape[2:])
-        tensors[f"{prefix}{name}.lora_A.weight"] = torch.cat([down, more_down])
-        tensors[f"{prefix}{name}.lora_B.weight"] = torch.cat([up, more_up], dim=1)
+    for name, factors in layers.items():
+        down, up = factors.padded_to(rank)
+        tensors[f"{prefix}{name}.lora_A.weight"] = down
+        tensors[f"{prefix}{name}.lora_B.weight"] = up
     # As a pattern, because in a list `proj_out` would also stand for every block's `proj_out`.
     targets = "|".join(map(re.escape, sorted(layers)))
     return tensors, {"r": rank, "lora_alpha": rank, "target_modules": targets}

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from visplan.common.console import notice, warn
+from visplan.common.console import notice
 from visplan.common.errors import UserError
 from visplan.models.comfyui import metadata_in
 from visplan.models.loading import ModelSource
@@ -23,6 +23,13 @@ def import_lora(lora: str | os.PathLike[str], base: ModelSource, folder: Path) -
     ours = beside or metadata_in(file.header, path)
     if ours and ours.base:
         base = base.with_weights(ours.base.digest)
+        if base.digest != ours.base.digest:
+            revision = f"@{ours.base.revision}" if ours.base.revision else ""
+            raise UserError(
+                f"{path} was trained on {ours.base.name}{revision}, and {base.name} holds other "
+                "weights. Give that base. To try it on another one on purpose, copy the weights "
+                "file of a plain export into a folder without its visplan.json, and give that."
+            )
 
     changes: dict[str, Any] = {"origin": base.origin, "weights_step": None, "last_step": None}
     if issubclass(base.family, DiffusersModel):
@@ -43,7 +50,6 @@ def import_lora(lora: str | os.PathLike[str], base: ModelSource, folder: Path) -
         raise UserError(f"{base.name} takes a peft adapter, but {path} has no {PEFT_CONFIG}.")
 
     if ours:
-        _warn_of_another_base(path, ours, base)
         changes |= _kept_from(ours, base.metadata)
     is_local = Path(base.name).is_absolute()
     relative = os.path.relpath(base.name, folder.resolve()) if is_local else None
@@ -51,7 +57,8 @@ def import_lora(lora: str | os.PathLike[str], base: ModelSource, folder: Path) -
     base.metadata.model_copy(update=changes | {"base": named}).write(folder)
 
     keys = TrainingKeys.read(base.folder)
-    if beside and (own_keys := TrainingKeys.read(path.parent)):
+    own_keys = TrainingKeys.read(path.parent) if beside else None
+    if own_keys:
         keys = own_keys | keys
     if keys:
         keys.write(folder)
@@ -75,14 +82,6 @@ def _metadata_beside(path: Path) -> ModelMetadata | None:
         return None
     metadata = ModelMetadata.read(path.parent)
     return metadata if metadata.base else None
-
-
-def _warn_of_another_base(path: Path, ours: ModelMetadata, base: ModelSource) -> None:
-    if ours.base and ours.base.digest != base.digest:
-        warn(
-            f"{path} was trained on {ours.base.name}, and {base.name} holds other weights. "
-            "Together they are not the model that was trained."
-        )
 
 
 def _kept_from(ours: ModelMetadata, base: ModelMetadata) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Trainers differ in how they name a layer and its two factors, in whether q, k an
 and in where they keep alpha.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,19 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from visplan.common.errors import UserError
-from visplan.common.files import read_json
-from visplan.models.lora_files import (
-    DIFFUSERS_METADATA,
-    PEFT_CONFIG,
-    PEFT_WEIGHTS,
-    LowRank,
-    scale_of,
-)
+from visplan.models.lora_files import LowRank, read_header, read_peft_config, scale_of
 from visplan.models.lora_names import LAST_MODULATION, LayerNames, with_halves_swapped
 
 _KEY = re.compile(
@@ -62,16 +54,9 @@ class LoraFile:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with safe_open(path, "pt") as file:
-                header = file.metadata() or {}
-            stored = json.loads(header.get(DIFFUSERS_METADATA, "{}"))
-            tensors = load_file(path)
+            return cls(path, load_file(path), read_header(path), read_peft_config(path))
         except (SafetensorError, OSError, ValueError) as error:
             raise UserError(f"Cannot read {path} as a safetensors file: {error}") from error
-        if path.name == PEFT_WEIGHTS and path.with_name(PEFT_CONFIG).is_file():
-            stored = read_json(path.with_name(PEFT_CONFIG))
-        config = {key.removeprefix("transformer."): value for key, value in stored.items()}
-        return cls(path, tensors, header, config)
 
     @property
     def is_from_diffsynth(self) -> bool:
@@ -111,7 +96,8 @@ class LoraFile:
         keys: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         adapters = set()
         for key in self.tensors:
-            if found := _KEY.fullmatch(key):
+            found = _KEY.fullmatch(key)
+            if found:
                 part = _PARTS[found["letter"] or found["word"]]
                 keys[found["prefix"], found["layer"]].setdefault(part, key)
                 adapters.add(found["adapter"])

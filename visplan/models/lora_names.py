@@ -99,7 +99,8 @@ class LayerNames:
     def find(self, name: str) -> list[str]:
         """Returns the layers in the order of their outputs, or none if one of them is absent."""
         flat = _flat(name)
-        if single := self._own.get(flat) or self._renamed.get(flat):
+        single = self._own.get(flat) or self._renamed.get(flat)
+        if single:
             return [single]
         for found in (_unfused(flat), _through_converters(name, self._pipeline)):
             if found and all(map(self.is_own, found)):
@@ -127,7 +128,8 @@ def _through_converters(layer: str, pipeline: Any) -> list[str]:
     """
     if pipeline is None:
         return []
-    if found := re.fullmatch(r"(blocks|single_blocks)\.(\d+)\.(.+)", layer):
+    found = re.fullmatch(r"(blocks|single_blocks)\.(\d+)\.(.+)", layer)
+    if found:
         layer = _DIFFSYNTH_BLOCKS[found[1]].get(found[3], "").format(found[2]) or layer
     down, up = torch.ones(1, 1), torch.ones(_WIDEST_FUSED, 1)
     kohya, dotted = f"lora_unet_{_flat(layer)}", f"diffusion_model.{layer}"

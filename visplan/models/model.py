@@ -26,10 +26,9 @@ from visplan.common.files import read_json, write_json
 from visplan.common.settings import Settings
 from visplan.models.cache import EncodingCache
 from visplan.models.devices import DevicePlacement
-from visplan.models.families import FAMILY_FILE
 from visplan.models.interface import Reply, Request
 from visplan.models.lora_files import PEFT_WEIGHTS
-from visplan.models.settings import Attention, LoraSettings
+from visplan.models.settings import FAMILY_FILE, Attention, LoraSettings
 
 TRAINED_ADAPTER = "default"  # peft's name for the adapter that learns, which checkpoints contain
 
@@ -44,7 +43,7 @@ class Sample:
 
 
 def column(samples: Sequence[Sample], name: str) -> list[Any]:
-    """Each sample's tensor, or else its detail, of that name."""
+    """Returns each sample's tensor of that name, or else its detail of that name."""
     return [(sample.details | sample.tensors)[name] for sample in samples]
 
 
@@ -74,9 +73,9 @@ class Encoders(NamedTuple):
 
 
 class Model(nn.Module, ABC):
-    """Calling it gives the summed loss, so that accelerate can wrap it whole."""
+    """A network with its loss and sampler. Calling it gives the loss, so DDP can wrap it whole."""
 
-    form: ClassVar[Form] = "drawn"
+    form: ClassVar[Form] = "drawn"  # whether its answers are pictures or text
     # The config's `model.architecture`, `objective` and `sampler` sections.
     architecture_settings: ClassVar[type[Settings]] = Settings
     objective_settings: ClassVar[type[Settings]] = Settings
@@ -94,8 +93,10 @@ class Model(nn.Module, ABC):
 
     def __init__(self, placement: DevicePlacement | None = None) -> None:
         super().__init__()
-        self.objective, self.sampler = self.objective_settings(), self.sampler_settings()
-        self.placement, self.cache = placement or DevicePlacement(), EncodingCache()
+        self.objective = self.objective_settings()
+        self.sampler = self.sampler_settings()
+        self.placement = placement or DevicePlacement()
+        self.cache = EncodingCache()
         # In a list, because as an attribute it would register the network a second time.
         self._peft_models: list[peft.PeftModel] = []
         self._adapters: list[str] = []  # peft's names for them, lowest first. All are active
@@ -104,15 +105,18 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def preparer(self) -> Preparer:
-        """It runs in data loader workers, so it must pickle and hold no weights."""
+        """Returns the function that turns a request and its target into a `Sample`.
+
+        That function runs in data loader workers, so it must pickle and hold no weights.
+        """
 
     @abstractmethod
     def forward(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
-        """The summed loss. `step_seed` is the same for every process and micro-batch of a step."""
+        """Returns the summed loss. All processes and micro-batches of a step share `step_seed`."""
 
     @abstractmethod
     def answer(self, requests: Sequence[Request]) -> Sequence[Reply]:
-        """One reply each, whose randomness comes from its own request's seed alone."""
+        """Returns one reply for each request. Its randomness comes from that request's seed."""
 
     # Hooks for a family that keeps state between training steps
 
@@ -130,33 +134,36 @@ class Model(nn.Module, ABC):
 
     @classmethod
     def create(cls, architecture: Any) -> Self:
-        """With random weights from torch's global generator."""
+        """Builds the model with random weights from torch's global generator."""
         model = cls(architecture)
         model._architecture = architecture
         return model
 
     def encoders(self) -> Encoders | None:
+        """Returns the parts that `model.fit` trains first, if the model has a VAE."""
         return None
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        """Whether a checkpoint that visplan did not save is of this family, by its config files."""
+        """Returns whether the config files in this folder are those of this family."""
         return False
 
     @classmethod
     def outline(cls, folder: Path) -> Self:
-        """With random weights, from the config files alone."""
+        """Builds the model from a folder's config files, without reading its weights."""
         values = read_json(folder / FAMILY_FILE).get("architecture")
         return cls.create(cls.architecture_settings.parse(values, str(folder / FAMILY_FILE)))
 
     @classmethod
     def load(cls, folder: Path, placement: DevicePlacement) -> Self:
+        """Reads a whole model from a folder that `save` wrote."""
         model = cls.outline(folder)
         model.placement = placement.in_fp32()
         safetensors.torch.load_model(model, folder / "model.safetensors")
         return model
 
     def save(self, folder: Path) -> None:
+        """Writes the whole model into a folder."""
         if self._architecture is None or self.registered_name is None:
             raise UserError(
                 f"{type(self).__name__} cannot be saved. Register it, and either leave `create` "
@@ -173,7 +180,7 @@ class Model(nn.Module, ABC):
     # Full fine-tuning and LoRA
 
     def is_trained(self, name: str) -> bool:
-        """Whether this module or parameter of the network learns. DDP needs the loss to use it."""
+        """Returns whether this part of the network learns. DDP needs the loss to use it if so."""
         return True
 
     def unfreeze(self) -> None:
@@ -186,13 +193,15 @@ class Model(nn.Module, ABC):
             parameter.requires_grad_(self.is_trained(name.removeprefix("network.")))
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """Returns the parameters that learn, under the names that checkpoints give them."""
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
     def default_targets(self) -> list[str]:
+        """Returns the layers that get an adapter when `lora.targets` is not set."""
         return list(self.lora_targets or self._trained_layers())
 
     def _trained_layers(self, kind: Any = nn.Linear | nn.Conv2d) -> list[str]:
-        """Returns their names, which stay the same when adapters wrap them."""
+        """Returns the names of the layers that learn. An adapter around one does not change it."""
         layers = [
             name.removesuffix(".base_layer")
             for name, layer in self.network.named_modules()
@@ -201,10 +210,12 @@ class Model(nn.Module, ABC):
         return list(filter(self.is_trained, layers))
 
     def _lora_config(self, lora: LoraSettings) -> peft.LoraConfig:
-        """A target is the end of a layer's name. Each must match, where peft asks for just one."""
-        layers, chosen = self._trained_layers(), []
+        """Returns peft's config. Every target must end a layer's name, where peft needs one to."""
+        layers = self._trained_layers()
+        chosen = []
         for target in lora.targets or self.default_targets():
-            if not (matches := [name for name in layers if f".{name}".endswith(f".{target}")]):
+            matches = [name for name in layers if f".{name}".endswith(f".{target}")]
+            if not matches:
                 hint = suggestion(target, {name.rpartition(".")[2] for name in layers})
                 raise UserError(f"lora.targets: the model has no layer '{target}'. {hint}")
             chosen += matches
@@ -213,7 +224,7 @@ class Model(nn.Module, ABC):
 
     @property
     def adapted(self) -> peft.PeftModel | None:
-        """peft's wrapper of the network, once there is an adapter."""
+        """Returns peft's wrapper of the network, once there is an adapter."""
         return self._peft_models[0] if self._peft_models else None
 
     def add_adapter(self, lora: LoraSettings) -> None:
@@ -280,21 +291,22 @@ class Model(nn.Module, ABC):
         )
 
     def is_hidden_matrix(self, name: str, parameter: Tensor) -> bool:
-        """Whether Muon may update this parameter. Embeddings and output layers suit AdamW."""
+        """Returns whether Muon may update this parameter. Embeddings and heads suit AdamW."""
         is_outer = any(part in name for part in ("embed", "head.", "network.proj_out"))
         return parameter.ndim >= 2 and not is_outer
 
     # Time and memory
 
     def blocks(self) -> list[nn.Module]:
-        """The repeated layers, which are compiled and sharded one by one."""
+        """Returns the repeated layers, which are compiled and sharded one by one."""
         return [self.network]
 
     def passes(self, samples: list[Sample]) -> list[list[Sample]]:
-        """The samples in groups, each of which goes through the blocks exactly once."""
+        """Returns the samples in groups, each of which goes through the blocks exactly once."""
         return [samples]
 
     def checkpoint_gradients(self) -> None:
+        """Turns on gradient checkpointing."""
         raise UserError("This model has no gradient checkpointing. Raise train.accumulation.")
 
     def use_attention(self, attention: Attention) -> None:
@@ -303,31 +315,36 @@ class Model(nn.Module, ABC):
             raise UserError(f"This model has no {attention} attention. Leave that setting out.")
 
     def footprint(self, request: Request, target: Reply) -> MemoryFootprint:
-        """It needs no weights."""
+        """Returns the sizes behind this training pair's memory, without needing any weights."""
         return MemoryFootprint()
 
     def precompute(self, sample: Sample) -> None:
         """Caches what frozen encoders make of this pair, for training and for inference."""
 
     def precompute_batch(self, samples: Sequence[Sample]) -> None:
+        """Does `precompute` for several pairs, which a family may encode together."""
         for sample in samples:
             self.precompute(sample)
 
     @property
     def has_encoders(self) -> bool:
-        """Frozen ones, whose output is worth caching."""
+        """Returns whether it has frozen encoders whose output is worth caching."""
         return type(self).precompute is not Model.precompute
 
     def release_encoders(self) -> None:
-        """Frees those that are loaded again when something is not in the cache."""
+        """Frees the encoders that it can load again when something is not in the cache."""
 
     # Helpers
 
     def configure_sampler(self, changes: Mapping[str, Any]) -> None:
+        """Changes these sampler settings, and keeps the others."""
         self.sampler = self.sampler_settings.parse(self.sampler.model_dump() | changes, "sampler")
 
     def mixed_precision(self) -> AbstractContextManager[Any]:
-        """For inference beside fp32 weights: a run's trained ones, or under fp16 the encoders."""
+        """Returns the autocast that inference needs where fp32 and 16-bit weights meet.
+
+        The fp32 ones are those that a run is training, or under fp16 those of the encoders.
+        """
         if self.placement.dtype == torch.float16:
             return torch.autocast(self.device.type, torch.float16)
         is_mixed = self.placement.dtype == torch.bfloat16 and bool(self.trainable())
@@ -340,7 +357,7 @@ class Model(nn.Module, ABC):
 
 @contextmanager
 def _stacking() -> Iterator[None]:
-    """peft warns of a second adapter, which here is meant."""
+    """Hides peft's warning about a second adapter, because a stack is meant to have several."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Already found a `peft_config`")
         yield

@@ -16,7 +16,7 @@ from torch import nn
 from visplan.common.errors import UserError
 from visplan.common.files import config_value
 from visplan.models.devices import DevicePlacement
-from visplan.models.lora_files import DIFFUSERS_METADATA, DIFFUSERS_WEIGHTS
+from visplan.models.lora_files import DIFFUSERS_WEIGHTS, read_peft_config
 from visplan.models.model import TRAINED_ADAPTER, Model
 
 # Left open, transformers would offer to run a model's code, and on a GPU fetch Hub kernels.
@@ -34,7 +34,8 @@ _NAMES_CODE = re.compile(
 
 
 def refuse_code(config: object, path: Path) -> None:
-    if found := _NAMES_CODE.search(json.dumps(config)):
+    found = _NAMES_CODE.search(json.dumps(config))
+    if found:
         raise UserError(
             f"{path} asks for code to be loaded, and visplan runs none from a model's files. "
             f"Remove its `{found[1] or found[2]}`."
@@ -61,7 +62,7 @@ def no_diffusers_warnings() -> Iterator[None]:
 
 @no_progress_bars()
 def load_strictly(kind: Any, folder: Path, **options: Any) -> Any:
-    """`from_pretrained`, which by itself only warns of missing weights, and leaves them random."""
+    """Calls `from_pretrained` and refuses missing weights, which it would leave random."""
     is_qwen_vl = config_value(folder / "config.json", "model_type") in _QWEN_VL
     if is_qwen_vl:
         # Its 3-D convolution is very slow in bf16. A linear layer computes the same.
@@ -71,7 +72,8 @@ def load_strictly(kind: Any, folder: Path, **options: Any) -> Any:
     )
     if is_qwen_vl:
         del network.config.fusion_config  # so that a saved model's files are the publisher's
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise UserError(
             f"The weights in {folder} lack {len(missing)} that its config needs: {missing[0]}, …"
         )
@@ -136,9 +138,9 @@ class DiffusersModel(Model):
     @no_diffusers_warnings()
     def _read_adapter(self, folder: Path, name: str) -> None:
         network, prefix, path = self.network, self.adapter_prefix, folder / DIFFUSERS_WEIGHTS
+        refuse_code(read_peft_config(path), path)
         with safe_open(path, "pt") as file:
             stored = {key.removeprefix(f"{prefix}.") for key in list(file.keys())}
-            refuse_code(json.loads((file.metadata() or {}).get(DIFFUSERS_METADATA, "0")), path)
         network.load_lora_adapter(folder, prefix, weight_name=DIFFUSERS_WEIGHTS, adapter_name=name)
         # diffusers only warns of weights that fit no layer.
         is_loaded = name in getattr(network, "peft_config", ())

@@ -6,6 +6,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from visplan.common.settings import Settings, Several
 
+FAMILY_FILE = "visplan_family.json"  # names the family of a plugin's model
+
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Quantization = Literal["nf4"]
 Attention = Literal["sdpa", "eager", "cudnn", "flex", "flash", "flash3", "xformers", "sage"]

@@ -77,7 +77,7 @@ class PictureSolver:
         return solver
 
     def solve(self, picture: Image.Image) -> tuple[Image.Image, str, Task | None]:
-        """The drawing at the picture's own resolution, the model, and the task that was seen."""
+        """Returns the drawing at the picture's own size, the model's name, and the task."""
         found = find_puzzle(picture) if self._finds_puzzles else None
         model = self._model or _model_for(found)
         is_shipped = model in SHIPPED and not Path(model).exists()
@@ -87,11 +87,13 @@ class PictureSolver:
         if model not in self._solvers:
             self._solvers[model] = self._load(ModelSource(model))
 
-        puzzle = picture.crop(box := found.box if found else (0, 0, *picture.size))
+        box = found.box if found else (0, 0, *picture.size)
+        puzzle = picture.crop(box)
         (reply,) = self._solvers[model].answer([Request(puzzle, self._prompt or "", self._seed)])
         assert isinstance(reply.answer, Image.Image)
         answer = resized(reply.answer, puzzle.size)
-        if fault := _unfinished(puzzle, answer, hints.task, self._cell_px):
+        fault = _unfinished(puzzle, answer, hints.task, self._cell_px)
+        if fault:
             seen = f"It shows {described(found.task)}, but " if found else ""
             raise UserError(f"{seen}{model} has no answer: {fault}. {_TRY_AGAIN}")
         drawing = picture.copy()
@@ -109,26 +111,10 @@ def _model_for(found: Found | None) -> str:
     return f"visplan-{found.task}"
 
 
-def shipped_model_for(picture: Image.Image) -> str:
-    found = find_puzzle(picture)
-    return _model_for(found) if found else "visplan-maze"
-
-
-def solved(
-    picture: Image.Image,
-    model: str,
-    prompt: str | None,
-    seed: int,
-    cell_px: float | None,
-    source: Any = None,
-) -> Image.Image:
-    return PictureSolver(model, prompt, seed, cell_px, source).solve(picture)[0]
-
-
 def _unfinished(
     puzzle: Image.Image, answer: Image.Image, task: Task | None, cell_px: float | None
 ) -> str | None:
-    """What is plainly amiss with the ink. It reads no wall or region, and changes no drawing."""
+    """Returns what is plainly amiss with the ink, if anything. It reads no wall or region."""
     change = np.asarray(ImageChops.difference(answer, puzzle)).max(axis=2)
     if not change.any():
         return "it drew nothing"

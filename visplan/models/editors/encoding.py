@@ -11,6 +11,7 @@ from visplan.models.cache import Encoding
 from visplan.models.model import Model
 
 T = TypeVar("T")
+R = TypeVar("R")
 M = TypeVar("M", bound=torch.nn.Module)
 
 _BATCH_PIXELS, _MOST_PICTURES = 8 * 512**2, 16
@@ -34,11 +35,23 @@ def stacked(tensors: Iterable[Tensor], device: torch.device) -> Tensor:
     return torch.stack([on_device(tensor, device) for tensor in tensors])
 
 
-def buckets(items: Iterable[T], size: Callable[[T], object]) -> list[list[T]]:
+def buckets(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
+    """Returns the items in groups with equal keys, in the order of their first appearance."""
     groups: dict[object, list[T]] = {}
     for item in items:
-        groups.setdefault(size(item), []).append(item)
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
+
+
+def map_in_buckets(
+    function: Callable[[list[T]], Iterable[R]], items: Sequence[T], key: Callable[[T], object]
+) -> list[R]:
+    """Calls `function` on each of the `buckets`, and returns the results in the items' order."""
+    results: dict[int, R] = {}
+    for rows in buckets(range(len(items)), lambda row: key(items[row])):
+        bucket = [items[row] for row in rows]
+        results.update(zip(rows, function(bucket), strict=True))
+    return [results[row] for row in range(len(items))]
 
 
 def batch_size(device: torch.device, pixels: int) -> int:
@@ -52,7 +65,7 @@ def in_batches(
     pictures: Sequence[Tensor],
     device: torch.device,
 ) -> list[T]:
-    """One result for each row. `encode` is given rows whose pictures have one size."""
+    """Returns one result for each row. `encode` is given rows whose pictures have one size."""
     results: dict[int, T] = {}
     for bucket in buckets(rows, lambda row: pictures[row].shape):
         height, width, _ = pictures[bucket[0]].shape
@@ -64,7 +77,7 @@ def in_batches(
 def encoded_pictures(
     model: Model, name: str, pictures: Sequence[Tensor], encode: Callable[[Tensor], Tensor]
 ) -> list[Tensor]:
-    """Through the model's cache. Equal pictures give one and the same tensor.
+    """Returns each picture's encoding, through the model's cache. Equal pictures share one.
 
     `encode` takes bytes as (picture, y, x, channel), and gives all their tokens in one run.
     """

@@ -17,7 +17,7 @@ from visplan.common.errors import UserError
 from visplan.common.settings import Settings
 from visplan.models.interface import Reply, Request
 from visplan.models.model import Sample
-from visplan.models.prompts import warn_if_unspellable
+from visplan.models.prompts import STRICT_PROMPTS_HINT, StrictPrompts, check_spelling, quoted
 from visplan.models.vlm import pictures
 
 Inputs = dict[str, Tensor]
@@ -36,13 +36,22 @@ class Sampler(pictures.PictureSettings):
     temperature: NonNegativeFloat = 0.7
     max_tokens: PositiveInt = 1024
     thought_tokens: PositiveInt = 4096  # in place of `max_tokens`, with a chain of thought
+    strict_prompts: StrictPrompts = True
 
 
 class Chat:
-    def __init__(self, processor: Any, sampler: Sampler, stop_ids: Sequence[int]) -> None:
-        if not (template := getattr(processor, "chat_template", None)):
+    def __init__(
+        self,
+        processor: Any,
+        sampler: Sampler,
+        stop_ids: Sequence[int],
+        context_length: int | None = None,
+    ) -> None:
+        template = getattr(processor, "chat_template", None)
+        if not template:
             raise UserError("This model has no chat template. Give its instruction-tuned release.")
         self.processor, self._sampler = deepcopy(processor), sampler
+        self._context_length = context_length
         self.tokenizer = self.processor.tokenizer
         self.vocab_size = len(self.tokenizer)  # the embedding table often has spare rows
         # Each template has its own default. Ours is a chain of thought only if the prompt asks.
@@ -53,7 +62,9 @@ class Chat:
         self._opening, whole = self._rendered(None), self._rendered(_SOME_REPLY)
         before, _, self._after_reply = whole.rpartition(_SOME_REPLY)
         # The larger Gemma 4s open a reply with an empty thought, which a finished chat lacks.
-        self._before_reply = before[len(self._opening) :] * before.startswith(self._opening)
+        self._before_reply = ""
+        if before.startswith(self._opening):
+            self._before_reply = before.removeprefix(self._opening)
         self._trims_reply = self._rendered(f" {_SOME_REPLY} ") == whole
 
         added = self.tokenizer.added_tokens_decoder
@@ -68,14 +79,14 @@ class Chat:
         self._special_start = re.compile(f"(?={'|'.join(map(re.escape, self._special))})(.)", re.S)
 
     def _rendered(self, reply: str | None) -> str:
-        """A chat as text: up to where the model starts to write, or with its reply."""
+        """Returns a chat as text: up to where the model starts to write, or with its reply."""
         texts = {"user": "?"} | ({} if reply is None else {"assistant": reply})
         turns = [{"role": r, "content": [{"type": "text", "text": t}]} for r, t in texts.items()]
         options = {"add_generation_prompt": reply is None, **self._variables}
         return str(self.processor.apply_chat_template(turns, **options))
 
     def _escaped(self, text: str) -> tuple[str, Any]:
-        """The text, in which no special token can now be found, and the processor that reads it."""
+        """Returns the text with its special tokens broken up, and the processor that reads it."""
         escaped, count = self._special_start.subn(rf"\1{_ESCAPE}", text)
         return escaped, self._unescaping_processor if count else self.processor
 
@@ -98,8 +109,21 @@ class Chat:
     def picture(self, image: Image.Image) -> Image.Image:
         return pictures.prepared(image, self.processor, self._sampler)
 
+    def _check_spelling(self, text: str) -> None:
+        if self._sampler.strict_prompts:
+            check_spelling(self.tokenizer, text, hint=STRICT_PROMPTS_HINT)
+
+    def _check_length(self, inputs: Inputs, what: str) -> None:
+        """transformers would run a sequence past the positions that the model was trained on."""
+        tokens, limit = inputs["input_ids"].shape[1], self._context_length
+        if limit and tokens > limit and self._sampler.strict_prompts:
+            raise UserError(
+                f"{what} is {tokens} tokens long, and the model's limit is {limit}. Shorten the "
+                f"text, or lower sampler.resolution. {STRICT_PROMPTS_HINT}"
+            )
+
     def question(self, request: Request) -> Inputs:
-        warn_if_unspellable(self.tokenizer, request.prompt)
+        self._check_spelling(request.prompt)
         prompt, processor = self._escaped(request.prompt)
         image = self.picture(request.image)
         content = [{"type": "image", "image": image}, {"type": "text", "text": prompt}]
@@ -118,10 +142,12 @@ class Chat:
                 f"The model's processor refuses a picture of {width}×{height} px, or its prompt: "
                 f"{error}"
             ) from error
-        return {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
+        tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
+        self._check_length(tensors, f"With its picture, the prompt {quoted(request.prompt)}")
+        return tensors
 
     def _reply_ids(self, reply: str) -> list[int]:
-        """With its end token, and tokenised as it would be in place."""
+        """Returns the reply's ids as they would be in place, with its end token."""
         text, processor = self._escaped(reply.strip() if self._trims_reply else reply)
         written = f"{self._before_reply}{text}{self._after_reply}".rstrip()
         before, after, alone = (
@@ -134,10 +160,13 @@ class Chat:
 
     def __call__(self, request: Request, target: Reply) -> Sample:
         assert isinstance(target.answer, str)
-        return answered(self.question(request), self._reply_ids(target.answer))
+        self._check_spelling(target.answer)
+        sample = answered(self.question(request), self._reply_ids(target.answer))
+        self._check_length(sample.tensors, f"With its question, the target {quoted(target.answer)}")
+        return sample
 
     def reply(self, ids: list[int]) -> Reply:
-        """From generated tokens, of which only the last can be an end token."""
+        """Decodes generated tokens, of which only the last can be an end token."""
         has_ended = ids[-1] in self.stop_ids
         text = self.tokenizer.decode(ids[:-1] if has_ended else ids, skip_special_tokens=True)
         return Reply(text.strip(), ending=None if has_ended else "cut_off")
@@ -159,7 +188,7 @@ class Chat:
 
 
 def answered(question: Inputs, reply_ids: list[int]) -> Sample:
-    """A question with a reply's tokens after it. The sample's weight is their number."""
+    """Returns a question with a reply's tokens after it. The sample's weight is their number."""
     inputs, count = dict(question), len(reply_ids)
     for name in _token_names(question):
         # A reply attends to what the question's last token does, and its token type is text.
@@ -173,7 +202,7 @@ def answered(question: Inputs, reply_ids: list[int]) -> Sample:
 
 
 def _token_names(inputs: Inputs) -> list[str]:
-    """The inputs that have an entry for each token."""
+    """Returns the names of the inputs that have an entry for each token."""
     tokens = inputs["input_ids"].shape
     return [
         name

@@ -127,7 +127,9 @@ class Vlm(TransformersModel):
         if self._chat is None or self._chat[0] != self.sampler:
             stops = self.network.generation_config.eos_token_id
             stop_ids = stops if isinstance(stops, list) else [stops]
-            self._chat = self.sampler, Chat(self.processor, self.sampler, stop_ids)
+            text_config = self.network.config.get_text_config()
+            context_length = getattr(text_config, "max_position_embeddings", None)
+            self._chat = self.sampler, Chat(self.processor, self.sampler, stop_ids, context_length)
         return self._chat[1]
 
     def _features(self, inputs: Inputs) -> Encoding:
@@ -303,6 +305,7 @@ def _encoder_outputs(encodings: Sequence[Encoding], device: torch.device) -> dic
     parts = {name: [each[name].to(device) for each in encodings] for name in sorted(encodings[0])}
     pooled = parts["listed"] if "listed" in parts else torch.cat(parts["stacked"])
     output = BaseModelOutputWithPooling(pooler_output=pooled)
-    if levels := [tensors for name, tensors in parts.items() if name.startswith("level")]:
+    levels = [tensors for name, tensors in parts.items() if name.startswith("level")]
+    if levels:
         output["deepstack_features"] = levels
     return {"image": output}

@@ -209,14 +209,14 @@ class BagelEditor(FlowEditor):
             self.objective,
         )
 
-    def _latents(self, pictures: Sequence[Tensor]) -> list[Tensor]:
+    def latents(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Tensor:
             return vae_encode(moved(self.vae, pixels.device), pixels)  # only once it is needed
 
         return encoded_pictures(self, "latents", pictures, encode)
 
-    def latents(self, pixels: Tensor) -> Tensor:
-        return on_device(self._latents([pixels])[0], self.device).float()
+    def _latents_on_device(self, pixels: Tensor) -> Tensor:
+        return on_device(self.latents([pixels])[0], self.device).float()
 
     def _frozen_features(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         def encode(pixels: Tensor) -> Any:
@@ -232,7 +232,7 @@ class BagelEditor(FlowEditor):
 
     def _encode_together(self, for_vae: Sequence[Tensor], for_tower: Sequence[Tensor]) -> None:
         """In batches, so that `latents` and `features` then find them in the cache."""
-        self._latents(for_vae)
+        self.latents(for_vae)
         if self.objective.vision == "frozen":
             self._frozen_features(for_tower)
 
@@ -253,10 +253,13 @@ class BagelEditor(FlowEditor):
     ) -> list[Block]:
         network, preprocessor = self.network, self.preparer()
         grid, vit_grid = preprocessor.latent_sizing.grid(source), preprocessor.vit_sizing.grid(vit)
-        return [
-            network.latents(self.latents(source), grid, 0) if shown[0] else network.dropped(),
-            network.vit_block(self.features(vit), vit_grid) if shown[1] else network.dropped(),
-        ]
+        shows_latents, shows_features = shown
+        latents, features = network.dropped(), network.dropped()
+        if shows_latents:
+            latents = network.latents(self._latents_on_device(source), grid, 0)
+        if shows_features:
+            features = network.vit_block(self.features(vit), vit_grid)
+        return [latents, features]
 
     def _texts(self, *texts: list[int]) -> list[Block]:
         return [self.network.text(ids) for ids in texts if ids]
@@ -310,7 +313,7 @@ class BagelEditor(FlowEditor):
         """Each target patch's squared error, and the summed cross-entropy of the thoughts."""
         network, targets = self.network, column(samples, "target")
         self._encode_shown(samples, targets)
-        errors, hidden = self._passes(samples, list(map(self.latents, targets)))
+        errors, hidden = self._passes(samples, list(map(self._latents_on_device, targets)))
         thinking, labels = [], []
         for states, error, thought in zip(hidden, errors, column(samples, "thought"), strict=True):
             written = [*thought, network.markers.text_end] if thought else []
@@ -363,7 +366,8 @@ class BagelEditor(FlowEditor):
         return list(deque(steps, None if self.sampler.keep_steps else 1)), grids, thoughts
 
     def _think(self, requests: Sequence[Request], branches: list[Branches]) -> dict[int, str]:
-        if not (rows := [row for row, request in enumerate(requests) if request.think]):
+        rows = [row for row, request in enumerate(requests) if request.think]
+        if not rows:
             return {}
         contexts, seeds = [branches[i].full for i in rows], [requests[i].seed for i in rows]
         thoughts = think(self.network, contexts, seeds, len(self.tokenizer), self.sampler)
@@ -377,7 +381,8 @@ class BagelEditor(FlowEditor):
         replies = []
         for row, grid in enumerate(grids):
             pictures = [vae_decode(self.vae, step[row], grid) for step in steps]
-            if thought := thoughts.get(row):
+            thought = thoughts.get(row)
+            if thought:
                 thought = thought.strip().removeprefix(THOUGHT_START).removesuffix(THOUGHT_END)
             kept = pictures if self.sampler.keep_steps else ()
             replies.append(Reply(pictures[-1], thought and thought.strip(), kept))
@@ -409,7 +414,9 @@ class BagelEditor(FlowEditor):
             math.prod(sizing.size(*request.image.size)) // sizing.stride**2 + 2
             for sizing in (preprocessor.latent_sizing, preprocessor.vit_sizing)
         )
-        words = len(THINKING_PROMPT * request.think + request.prompt + (target.thought or "")) // 4
+        opening = THINKING_PROMPT if request.think else ""
+        words = len(opening + request.prompt + (target.thought or "")) // 4
         tokens = 2 * drawn + vit + words
-        tokens += (tokens + drawn) * self.objective.self_conditioning  # its second pass
+        if self.objective.self_conditioning:
+            tokens += tokens + drawn  # the second pass has one more picture
         return MemoryFootprint(tokens, llm["hidden_size"], len(self.blocks()))

@@ -76,7 +76,8 @@ def byte_tokenizer() -> Any:
 
 def markers_of(tokenizer: Any) -> Markers:
     known = tokenizer.get_added_vocab()
-    if missing := [marker for marker in MARKERS if marker not in known]:
+    missing = [marker for marker in MARKERS if marker not in known]
+    if missing:
         raise UserError(f"The tokenizer in {tokenizer.name_or_path} lacks {missing[0]}.")
     return Markers(*(known[marker] for marker in MARKERS))
 

@@ -68,7 +68,8 @@ def think(
         for row, context, token in zip(going, read, torch.cat(chosen).tolist(), strict=True):
             contexts[row] = context
             thoughts[row].append(token)
-        if not (going := [row for row in going if thoughts[row][-1] != network.markers.text_end]):
+        going = [row for row in going if thoughts[row][-1] != network.markers.text_end]
+        if not going:
             break
     return thoughts
 

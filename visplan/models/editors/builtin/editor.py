@@ -1,27 +1,25 @@
 """Flow matching in pixel space. The network predicts the clean picture as puzzle plus change."""
 
-import math
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from PIL import Image
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from visplan.common.errors import UserError
 from visplan.common.files import config_value
-from visplan.common.seeds import derive_seed
-from visplan.common.settings import Settings
+from visplan.common.pictures import resized
 from visplan.models.decoding import seeded
 from visplan.models.devices import DevicePlacement
 from visplan.models.editors.builtin import pictures
+from visplan.models.editors.builtin.convergence import loop_with_restarts
 from visplan.models.editors.builtin.networks import (
+    STORED_NAMES,
     BoardEditorModel,
     Layout,
     LoopedEditorModel,
@@ -29,7 +27,8 @@ from visplan.models.editors.builtin.networks import (
 )
 from visplan.models.editors.builtin.pictures import View, to_patches
 from visplan.models.editors.builtin.recurrent_state import RecurrentStates
-from visplan.models.editors.flow import FlowEditor, FlowObjective, Rollout, sampling_times
+from visplan.models.editors.builtin.settings import Architecture, Objective, Sampler
+from visplan.models.editors.flow import FlowEditor, Rollout, sampling_times
 from visplan.models.interface import Reply, Request
 from visplan.models.model import MemoryFootprint, Preparer, Sample, column
 from visplan.models.pretrained import DiffusersModel, load_strictly
@@ -40,48 +39,10 @@ _NETWORKS: dict[str, type[LoopedNetwork]] = {
     kind.__name__: kind for kind in (LoopedEditorModel, BoardEditorModel)
 }
 _NOISE = 0.5  # unit noise on pixels that run from −1 to 1, in units of ink
-_FAINT = 0.25, 0.75  # of a pen's full strength, between no stroke and a sure one
-
-
-class Architecture(Settings):
-    block: Literal["neighbours", "board"] = "neighbours"
-    patch: int = Field(5, ge=1, le=32)
-    width: int = Field(64, ge=4, le=2048)
-    gap_px: PositiveFloat | None = 8.6  # for `neighbours`; a board's cell is one patch
-    pen: bool = False
-    random_start: bool = False  # for `board`: the seed draws the first state, so attempts differ
-
-
-class Objective(FlowObjective):
-    loops: PositiveInt = 8
-    warm_loops: NonNegativeInt = 16  # each step first runs up to this many without gradients
-    rare_warm_loops: NonNegativeInt = 0  # or, one step in ten, up to this many
-    rescale: bool = True  # false saves time where the data already has the network's scale
-
-    def draw_warm_loops(self, step_seed: int) -> int:
-        """A random depth teaches the network to keep a finished answer, so it can loop for long."""
-        is_rare = random.Random(step_seed).random() < 0.1
-        return step_seed % (max(self.warm_loops, is_rare * self.rare_warm_loops) + 1)
-
-
-class Sampler(Settings):
-    steps: PositiveInt = 8
-    shift: PositiveFloat = 20.0
-    loops: PositiveInt = 8  # in each step; the state carries over from one to the next
-    most_loops: PositiveInt | None = None  # a step repeats its loops, up to this many, to converge
-    restarts: NonNegativeInt = 0  # from another first state, while it moves or has faint strokes
-    restart_noise: NonNegativeFloat = 0.0  # added to a restart's input, for all of its loops
-    watch: Literal["state", "drawing"] = "state"  # what has to converge
-    still: PositiveFloat = 0.1  # the tolerance
-    pen_down: float = Field(0.4, gt=0, lt=1)  # of full strength. Fainter strokes are doubts
-    pen_sure: float | None = Field(None, gt=0, lt=1)  # a stroke must somewhere be this strong
-    rescale: bool = True
-    cell_px: PositiveFloat | None = None  # of the picture; by default, judged from its pixels
-    keep_steps: bool = False
 
 
 def hint_from(noisy_change: Tensor, time: float) -> Tensor:
-    """What x_t − (1 − t)·puzzle says of the change: nothing at t = 1, and all of it at t = 0."""
+    """Returns what x_t − (1 − t)·puzzle says of the change: nothing at t = 1, and all at t = 0."""
     return noisy_change * ((1 - time) / (time**2 + (1 - time) ** 2))
 
 
@@ -89,8 +50,16 @@ def noise_like(ink: Tensor, generator: torch.Generator) -> Tensor:
     return _NOISE * torch.randn(ink.shape, generator=generator)
 
 
+def training_hint(change: Tensor, objective: Objective, seed: int) -> Tensor:
+    """Returns the hint that the network gets at a random timestep."""
+    generator = seeded(seed)
+    time = objective.draw_time(generator)
+    return hint_from(change.lerp(noise_like(change, generator), time), time)
+
+
 def check_patches(size: tuple[int, int], patch: int, most: int) -> None:
-    if (patches := size[0] * size[1] // patch**2) > most:
+    patches = size[0] * size[1] // patch**2
+    if patches > most:
         raise UserError(
             f"A picture would be {patches:,} patches, and this editor takes at most {most:,}. "
             "If its cells were misjudged, give their size as cell_px."
@@ -119,10 +88,9 @@ class _Preparer:
     def __call__(self, request: Request, target: Reply) -> Sample:
         assert isinstance(target.answer, Image.Image)
         view, ink = self.patchify(request.image)
-        change = to_patches(view.of(target.answer), self.patchify.patch) - ink
-        generator = seeded(request.seed)
-        time = self.objective.draw_time(generator)
-        hint = hint_from(change.lerp(noise_like(ink, generator), time), time)
+        answer = resized(target.answer, request.image.size)  # the view's box is in these pixels
+        change = to_patches(view.of(answer), self.patchify.patch) - ink
+        hint = training_hint(change, self.objective, request.seed)
         tensors = {"ink": ink, "hint": hint, "change": change}
         return Sample(tensors, ink.numel(), {"seed": request.seed})
 
@@ -163,7 +131,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         self.network.save_pretrained(folder)
 
     def default_targets(self) -> list[str]:
-        return list(self.network.lora_targets)
+        return [STORED_NAMES.get(name, name) for name in self.network.lora_targets]
 
     def checkpoint_gradients(self) -> None:
         raise UserError("The built-in editor has no gradient checkpointing. Lower objective.loops.")
@@ -173,7 +141,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
         return MemoryFootprint(round(patches), self.network.config.width, self.objective.loops)
 
     def is_hidden_matrix(self, name: str, parameter: Tensor) -> bool:
-        return parameter.ndim >= 2 and ".paint." not in name
+        return parameter.ndim >= 2 and f".{STORED_NAMES['head']}." not in name
 
     def _patchifier(self, rescale: bool, cell_px: float | None = None) -> _Patchifier:
         config = self.network.config
@@ -249,8 +217,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         views, inks = self._patched(requests)
-        stages = list(self._sample(inks, [request.seed for request in requests]))
-        stages = [*stages[: len(stages) * self.sampler.keep_steps], stages[-1]]
+        stages = self._kept_stages(inks, [request.seed for request in requests])
         replies = []
         for request, view, *strokes in zip(requests, views, *stages, strict=True):
             *steps, last = (self._drawn(request.image, view, stage) for stage in strokes)
@@ -268,6 +235,13 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
             sample = Sample({"ink": ink, "clean": clean}, 1)
             rollouts.append(Rollout(self._drawn(request.image, view, strokes), sample, times))
         return rollouts
+
+    def _kept_stages(self, inks: Sequence[Tensor], seeds: list[int]) -> list[list[Tensor]]:
+        """Returns each step's strokes if `keep_steps` is set, and then the final ones."""
+        stages = list(self._sample(inks, seeds))
+        if self.sampler.keep_steps:
+            return [*stages, stages[-1]]
+        return [stages[-1]]
 
     def _clean(self, strokes: Tensor, ink: Tensor) -> Tensor:
         """The change that the strokes make, within the range of a picture."""
@@ -292,7 +266,7 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
             conditioning = network.conditioning(puzzle, hint_from(noisy, time))
             if sampler.most_loops:
                 tiles = inks, layout.split(conditioning), layout.split(state)
-                state = layout.join(_loop_with_restarts(network, *tiles, seeds, sampler))
+                state = layout.join(loop_with_restarts(network, *tiles, seeds, sampler))
             else:
                 state = network.iterate(state, conditioning, connections, sampler.loops)
             strokes = network.strokes(state)
@@ -302,74 +276,3 @@ class BuiltinEditor(DiffusersModel, FlowEditor):
 
 def class_name_in(folder: Path) -> str:
     return str(config_value(folder / "config.json", "_class_name"))
-
-
-def _loop_with_restarts(
-    network: LoopedNetwork,
-    inks: Sequence[Tensor],
-    conditioning: Sequence[Tensor],
-    states: Sequence[Tensor],
-    seeds: Sequence[int],
-    sampler: Sampler,
-) -> list[Tensor]:
-    """A state that goes round in a cycle, or rests between two answers, stays so for ever.
-
-    Another first state often ends in the same place, and noise on the input leads elsewhere.
-    """
-    given, unsure = list(conditioning), list(range(len(states)))
-    result, moving = _loop_until_converged(network, inks, given, states, unsure, sampler)
-    for restart in range(1, 1 + sampler.restarts * network.starts_at_random):
-        unsure = [i for i in unsure if i in moving or _has_faint_stroke(network, result[i])]
-        for index in unsure:
-            seed = derive_seed(seeds[index], restart)
-            result[index] = network.initial_state(inks[index], seed)
-            noise = torch.randn(given[index].shape, generator=seeded(seed)).to(network.device)
-            given[index] = conditioning[index] + sampler.restart_noise * noise
-        result, moving = _loop_until_converged(network, inks, given, result, unsure, sampler)
-    return result
-
-
-def _has_faint_stroke(network: LoopedNetwork, state: Tensor) -> bool:
-    if not network.config.pen:
-        return False
-    strongest = network.pen_ink.max() * network.strokes(state).amax(-1)  # in each patch
-    return bool(((strongest > _FAINT[0]) & (strongest < _FAINT[1])).any())
-
-
-def _loop_until_converged(
-    network: LoopedNetwork,
-    inks: Sequence[Tensor],
-    conditioning: Sequence[Tensor],
-    states: Sequence[Tensor],
-    moving: list[int],
-    sampler: Sampler,
-) -> tuple[list[Tensor], list[int]]:
-    """Each picture stops by itself, once `loops` more have moved nothing by more than `still`.
-
-    It returns all states, and which of them are still moving.
-    """
-
-    def watched(state: Tensor, ink: Tensor) -> Tensor:
-        return state if sampler.watch == "state" else network.change(network.strokes(state), ink)
-
-    def size_of(move: Tensor) -> Tensor:
-        is_state = sampler.watch == "state"
-        return move.square().mean(-1, keepdim=True).sqrt() if is_state else move.abs()
-
-    result = list(states)
-    rounds_left = math.ceil((sampler.most_loops or sampler.loops) / sampler.loops)
-    while moving and rounds_left:
-        layout = network.lay_out([inks[i] for i in moving])
-        tiles = inks, conditioning, result
-        ink, given, state = (layout.join([each[i] for i in moving]) for each in tiles)
-        connections, is_moving, now = network.connections(ink, layout), [True], watched(state, ink)
-        while all(is_moving) and rounds_left:
-            state = network.iterate(state, given, connections, sampler.loops)
-            now, before = watched(state, ink), now
-            moves = layout.split(size_of(now - before))
-            is_moving = (torch.stack([move.max() for move in moves]) > sampler.still).tolist()
-            rounds_left -= 1
-        for index, tile in zip(moving, layout.split(state), strict=True):
-            result[index] = tile
-        moving = [index for index, goes_on in zip(moving, is_moving, strict=True) if goes_on]
-    return result, moving

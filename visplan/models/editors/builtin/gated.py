@@ -73,7 +73,16 @@ class GatedEditorModel(LoopedNetwork):
     Its layers are 3×3 convolutions, written as linear layers so that any patches can be left out.
     """
 
-    lora_targets = ("look", "narrow", "compare", "puzzle_in", "spread", "revise", "widen", "paint")
+    lora_targets = (
+        "stem",
+        "bottleneck",
+        "context",
+        "puzzle_in",
+        "aggregate",
+        "update",
+        "decoder",
+        "head",
+    )
 
     @register_to_config
     def __init__(
@@ -86,17 +95,17 @@ class GatedEditorModel(LoopedNetwork):
     ) -> None:
         super().__init__()
         seen = 4 * hidden // 3
-        self.look = nn.Linear(_WINDOW * _PLANES * patch**2, seen)
-        self.narrow = nn.Linear(seen, hidden // 2)
-        self.compare = nn.Linear(_WINDOW * (hidden // 2), seen)
+        self.stem = nn.Linear(_WINDOW * _PLANES * patch**2, seen)
+        self.bottleneck = nn.Linear(seen, hidden // 2)
+        self.context = nn.Linear(_WINDOW * (hidden // 2), seen)
         self.puzzle_in = nn.Linear(seen, 3 * hidden)
         self.hint_in = nn.Linear(patch**2, hidden, bias=False)
-        self.spread = nn.Linear(_WINDOW * width, hidden, bias=False)
-        self.revise = nn.Linear(hidden, width)
-        self.widen = nn.Linear(_WINDOW * width, hidden, bias=False)
-        self._add_painter(nn.Linear(hidden, patch**2))
+        self.aggregate = nn.Linear(_WINDOW * width, hidden, bias=False)
+        self.update = nn.Linear(hidden, width)
+        self.decoder = nn.Linear(_WINDOW * width, hidden, bias=False)
+        self._add_head(nn.Linear(hidden, patch**2))
         nn.init.zeros_(self.hint_in.weight)
-        nn.init.constant_(self.paint.get_parameter("bias"), -2.5)  # most pixels get no ink
+        nn.init.constant_(self.head.get_parameter("bias"), -2.5)  # most pixels get no ink
 
     def lay_out(self, tiles: Sequence[Tensor]) -> Strip:
         return Strip(tiles, self.device)
@@ -105,8 +114,8 @@ class GatedEditorModel(LoopedNetwork):
         return Neighbours.of(layout)
 
     def encode(self, ink: Tensor, links: Any = None) -> Tensor:
-        near = functional.gelu(_on_windows(self.look, 2 * ink, links))
-        far = functional.gelu(_on_windows(self.compare, self.narrow(near), links))
+        near = functional.gelu(_on_windows(self.stem, 2 * ink, links))
+        far = functional.gelu(_on_windows(self.context, self.bottleneck(near), links))
         puzzle: Tensor = self.puzzle_in(normalised(near + far))
         return puzzle
 
@@ -116,7 +125,7 @@ class GatedEditorModel(LoopedNetwork):
         return torch.cat([bias + self.hint_in(hint), (2 * gate).sigmoid(), for_decoder], dim=1)
 
     def _updated(self, state: Tensor, windows: Tensor, bias: Tensor, gate: Tensor) -> Tensor:
-        return normalised(state + self.revise((self.spread(windows) + bias).relu_() * gate))
+        return normalised(state + self.update((self.aggregate(windows) + bias).relu_() * gate))
 
     def iterate(self, state: Tensor, conditioning: Tensor, links: Neighbours, loops: int) -> Tensor:
         bias, gate = (part.contiguous() for part in conditioning.chunk(3, dim=1)[:2])
@@ -137,10 +146,10 @@ class GatedEditorModel(LoopedNetwork):
         """As `iterate`, but a patch rests until its window holds one that moved by `still`."""
         given = conditioning[:, : 2 * self.config.hidden].contiguous()
         state, shared = state.clone(), functional.pad(state.to(given.dtype), (0, 0, 0, 1))
-        awake = torch.arange(len(state), device=state.device)
+        active = torch.arange(len(state), device=state.device)
         rows = _CPU_ROWS if state.is_cpu else len(state) + _ROWS_STEP
 
-        def update(patches: Tensor) -> Tensor:
+        def step(patches: Tensor) -> Tensor:
             """It returns the windows of those that moved."""
             table, before = links.table.index_select(0, patches), state.index_select(0, patches)
             bias, gate = given.index_select(0, patches).chunk(2, dim=1)
@@ -152,19 +161,20 @@ class GatedEditorModel(LoopedNetwork):
 
         for _ in range(loops):
             # A patch that is listed twice in one part gets the same update twice.
-            padded = torch.cat([awake, awake[-1:].expand(-len(awake) % _ROWS_STEP)])
-            woken = torch.cat([update(part) for part in padded.split(rows)])
-            shared.index_copy_(0, awake, state.index_select(0, awake).to(shared.dtype))
-            is_awake = torch.zeros(len(shared), dtype=torch.bool, device=state.device)
-            is_awake.index_fill_(0, woken, True)
-            if not len(awake := is_awake[:-1].nonzero()[:, 0]):
+            padded = torch.cat([active, active[-1:].expand(-len(active) % _ROWS_STEP)])
+            activated = torch.cat([step(part) for part in padded.split(rows)])
+            shared.index_copy_(0, active, state.index_select(0, active).to(shared.dtype))
+            is_active = torch.zeros(len(shared), dtype=torch.bool, device=state.device)
+            is_active.index_fill_(0, activated, True)
+            active = is_active[:-1].nonzero()[:, 0]
+            if not len(active):
                 break
         return state
 
     def logits(self, state: Tensor, conditioning: Tensor, links: Neighbours) -> Tensor:
         given = conditioning.chunk(3, dim=1)[2]
-        hidden = _on_windows(self.widen, state.to(given.dtype), links) + given
-        logits: Tensor = self.paint(functional.gelu(hidden)).float()
+        hidden = _on_windows(self.decoder, state.to(given.dtype), links) + given
+        logits: Tensor = self.head(functional.gelu(hidden)).float()
         return logits
 
     def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:

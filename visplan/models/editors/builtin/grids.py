@@ -22,9 +22,7 @@ class Grid(NamedTuple):
     box: Box
     rows: int
     columns: int
-    clarity: (
-        float  # near 1 where every line is whole and every cell is empty, and 0 or less for none
-    )
+    clarity: float  # near 1 where every line is whole and every cell empty, and 0 or less for none
 
 
 def find_grid(picture: Image.Image, cell_px: float | None = None) -> Grid:
@@ -36,7 +34,8 @@ def find_grid(picture: Image.Image, cell_px: float | None = None) -> Grid:
     found = []
     for axis in (1, 0):
         # A board fills its rows and columns, and a caption or a speck does not.
-        filled = np.flatnonzero((share := is_off.mean(axis=1 - axis)) > 0.4 * share.max())
+        share = is_off.mean(axis=1 - axis)
+        filled = np.flatnonzero(share > 0.4 * share.max())
         found.append((filled[0], filled[-1] + 1) if len(filled) else (0, pixels.shape[axis]))
     (left, right), (top, bottom) = found
     board = pixels[top:bottom, left:right]
@@ -69,12 +68,14 @@ def _cells_along(board: Pixels, cell_px: float | None) -> tuple[float, float, in
         return float(np.maximum.reduceat(edges, spans.clip(0, length - 1).ravel())[::2].mean())
 
     def clarity(count: int) -> float:
-        starts = (pitch := length / count) * np.arange(count)
+        pitch = length / count
+        starts = pitch * np.arange(count)
         inside = strongest(starts + pitch / 2, _MIDDLE_REACH * pitch - 1)
         return strongest(starts[1:], _LINE_REACH * pitch) - inside
 
     count = max(counts, key=clarity)
-    if (best := clarity(count)) <= 0:
+    best = clarity(count)
+    if best <= 0:
         return 0, length, 1, best
     return *_fitted(edges, count), count, best
 

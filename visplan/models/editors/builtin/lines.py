@@ -34,9 +34,7 @@ class Lines(NamedTuple):
 
     box: Box  # of the picture
     planes: Pixels
-    pitch: (
-        float  # in the picture's pixels: the side of a square that holds one side's worth of line
-    )
+    pitch: float  # in the picture's pixels: the side of a square with one side's worth of line
 
     @property
     def span(self) -> tuple[int, int]:

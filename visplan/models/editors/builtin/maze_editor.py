@@ -14,12 +14,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
+from visplan.common.pictures import resized
 from visplan.common.seeds import Draws
 from visplan.common.settings import Settings
 from visplan.models.decoding import seeded
 from visplan.models.devices import DevicePlacement
-from visplan.models.editors.builtin import editor, pictures
-from visplan.models.editors.builtin.editor import hint_from, noise_like
+from visplan.models.editors.builtin import editor, pictures, settings
+from visplan.models.editors.builtin.editor import hint_from, noise_like, training_hint
 from visplan.models.editors.builtin.gated import GatedEditorModel
 from visplan.models.editors.builtin.lines import (
     Lines,
@@ -52,12 +53,12 @@ class Architecture(Settings):
     pitch_px: PositiveFloat = 10  # the working scale: about a square maze's cell
 
 
-class Objective(editor.Objective):
+class Objective(settings.Objective):
     settling: NonNegativeFloat = 0.0  # the weight of a penalty on the state's last move
     still: PositiveFloat = 0.1  # as the sampler's, for the warm loops
 
 
-class Sampler(editor.Sampler):
+class Sampler(settings.Sampler):
     views: int = Field(1, ge=1, le=64)  # each pixel gets the median of their strokes
     early_exit: bool = False  # take further views only while that median has a faint stroke
     damping: float = Field(0, ge=0, lt=1)  # of each update, against oscillation on long paths
@@ -88,11 +89,10 @@ class _Preparer:
         assert isinstance(target.answer, Image.Image)
         lines = self.viewer.lines(request.image)
         (view,) = self.viewer.views(lines, request.seed, 1)
-        coverage, pen = pen_coverage(request.image, target.answer, lines.box)
+        answer = resized(target.answer, request.image.size)  # the box is in these pixels
+        coverage, pen = pen_coverage(request.image, answer, lines.box)
         ink, change = view.patches(lines.planes), view.patches(coverage)
-        generator = seeded(request.seed)
-        time = self.objective.draw_time(generator)
-        hint = hint_from(change.lerp(noise_like(change, generator), time), time)
+        hint = training_hint(change, self.objective, request.seed)
         tensors = {"ink": ink, "hint": hint, "change": change, "pen": 1 - torch.tensor(pen) / 255}
         details = {"seed": request.seed, "names_pen": bool(_NAMED_PEN.search(request.prompt))}
         return Sample(tensors, change.numel(), details)
@@ -152,13 +152,15 @@ class MazeEditor(editor.BuiltinEditor):
 
     def supervised_loss(self, samples: Sequence[Sample], step_seed: int) -> Tensor:
         network, objective, seeds = self.network, self.objective, column(samples, "seed")
-        layout = network.lay_out(inks := column(samples, "ink"))
+        inks = column(samples, "ink")
+        layout = network.lay_out(inks)
         states = self._starting_states(inks, seeds)
         ink, state = layout.join(inks), layout.join(states)
         hint, change = (layout.join(column(samples, name)) for name in ("hint", "change"))
         links = network.connections(ink, layout)
         given = network.conditioning(network.encode(ink, links), hint)
-        if warm_loops := objective.draw_warm_loops(step_seed):
+        warm_loops = objective.draw_warm_loops(step_seed)
+        if warm_loops:
             state = network.settle(state, given, links, warm_loops, objective.still)
             # Autocast would go on using the weights that it has just cast without gradients.
             torch.clear_autocast_cache()
@@ -169,11 +171,12 @@ class MazeEditor(editor.BuiltinEditor):
         logits = network.logits(state, given, links)
         loss = functional.binary_cross_entropy_with_logits(logits, change, reduction="sum")
         moves = torch.linalg.vector_norm(state - before, dim=1).sum() * change.shape[1]
-        pens = [
-            (network.pen_ink - each.tensors["pen"].to(self.device)).square().sum()
-            * (each.weight * (not each.details["names_pen"]))
-            for each in samples
-        ]
+        pens = []
+        for sample in samples:
+            # A weight of 0 keeps the pen in the graph, as DDP needs.
+            weight = 0 if sample.details["names_pen"] else sample.weight
+            error = network.pen_ink - sample.tensors["pen"].to(self.device)
+            pens.append(error.square().sum() * weight)
         total: Tensor = loss + objective.settling * moves + sum(pens)
         return total
 
@@ -188,7 +191,8 @@ class MazeEditor(editor.BuiltinEditor):
         measured = {key: viewer.lines(picture) for key, picture in distinct.items()}
         attempts = []
         for request in requests:
-            views = viewer.views(lines := measured[id(request.image)], request.seed, count)
+            lines = measured[id(request.image)]
+            views = viewer.views(lines, request.seed, count)
             attempts.append(_Attempt(request, lines, views, []))
         return attempts
 
@@ -212,8 +216,7 @@ class MazeEditor(editor.BuiltinEditor):
 
     def _run_views(self, work: Sequence[tuple[_Attempt, LineView]]) -> None:
         inks = [view.patches(attempt.lines.planes) for attempt, view in work]
-        stages = list(self._sample(inks, [attempt.request.seed for attempt, _ in work]))
-        stages = [*stages[: len(stages) * self.sampler.keep_steps], stages[-1]]
+        stages = self._kept_stages(inks, [attempt.request.seed for attempt, _ in work])
         for (attempt, view), *strokes in zip(work, *stages, strict=True):
             attempt.add(view, strokes)
 

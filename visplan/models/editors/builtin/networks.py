@@ -24,6 +24,21 @@ _GUTTER = 1  # a 3×3 convolution reaches one patch
 _RELATIONS = 6
 _MESSAGE_SCALE = 0.25  # of one message among the several that a board's cell sums
 
+# What weights files, adapters, checkpoints and `lora.targets` call the networks' parts. These names
+# are a stored format, so torch registers the parts under them, and only the code uses the keys.
+STORED_NAMES = {
+    "stem": "look",
+    "bottleneck": "narrow",
+    "context": "compare",
+    "message": "tell",
+    "aggregate": "spread",
+    "update": "revise",
+    "decoder": "widen",
+    "head": "paint",
+    "pooling_logits": "gaze",
+    "log_colour_scale": "log_fussiness",
+}
+
 
 class Mosaic:
     """A batch of pictures side by side on one sheet, which wastes less than padding does."""
@@ -87,9 +102,15 @@ class LoopedNetwork(ModelMixin, ConfigMixin, PeftAdapterMixin):
 
     lora_targets: ClassVar[tuple[str, ...]]
 
-    def _add_painter(self, paint: nn.Module) -> None:
-        self.paint = paint
-        for parameter in paint.parameters():
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(STORED_NAMES.get(name, name), value)
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(STORED_NAMES.get(name, name))
+
+    def _add_head(self, head: nn.Module) -> None:
+        self.head = head
+        for parameter in head.parameters():
             nn.init.zeros_(parameter)
         if self.config.pen:
             self.pen_ink = nn.Parameter(torch.full((3,), 0.75))
@@ -156,7 +177,7 @@ class LoopedEditorModel(LoopedNetwork):
     `gap_px` is the width between dark lines at which the network works, or None for any.
     """
 
-    lora_targets = ("look", "narrow", "puzzle_in", "spread", "revise", "widen", "paint")
+    lora_targets = ("stem", "bottleneck", "puzzle_in", "aggregate", "update", "decoder", "head")
 
     @register_to_config
     def __init__(
@@ -164,14 +185,14 @@ class LoopedEditorModel(LoopedNetwork):
     ) -> None:
         super().__init__()
         pixels = 3 * patch**2
-        self.look = nn.Conv2d(pixels, 2 * width, 3, padding=1)
-        self.narrow = nn.Conv2d(2 * width, width, 1)
+        self.stem = nn.Conv2d(pixels, 2 * width, 3, padding=1)
+        self.bottleneck = nn.Conv2d(2 * width, width, 1)
         self.puzzle_in = nn.Conv2d(width, width, 1)
         self.hint_in = nn.Conv2d(pixels, width, 1, bias=False)
-        self.spread = nn.Conv2d(width, width, 3, padding=1)
-        self.revise = nn.Conv2d(width, width, 1)
-        self.widen = nn.Conv2d(width, 2 * width, 3, padding=1)
-        self._add_painter(nn.Conv2d(2 * width, patch**2 if pen else pixels, 1))
+        self.aggregate = nn.Conv2d(width, width, 3, padding=1)
+        self.update = nn.Conv2d(width, width, 1)
+        self.decoder = nn.Conv2d(width, 2 * width, 3, padding=1)
+        self._add_head(nn.Conv2d(2 * width, patch**2 if pen else pixels, 1))
 
     def lay_out(self, tiles: Sequence[Tensor]) -> Mosaic:
         return Mosaic(tiles, self.device)
@@ -180,8 +201,8 @@ class LoopedEditorModel(LoopedNetwork):
         return layout.mask
 
     def encode(self, ink: Tensor, links: Any = None) -> Tensor:
-        features = functional.gelu(_convolved(self.look, ink))
-        features = functional.gelu(_convolved(self.narrow, features))
+        features = functional.gelu(_convolved(self.stem, ink))
+        features = functional.gelu(_convolved(self.bottleneck, features))
         return _convolved(self.puzzle_in, normalised(features))
 
     def conditioning(self, puzzle: Tensor, hint: Tensor) -> Tensor:
@@ -190,12 +211,12 @@ class LoopedEditorModel(LoopedNetwork):
     def iterate(self, state: Tensor, conditioning: Tensor, links: Tensor, loops: int) -> Tensor:
         # Masking keeps the state of one picture in a mosaic from reaching its neighbours.
         for _ in range(loops):
-            received = functional.relu(_convolved(self.spread, state) + conditioning)
-            state = normalised(state + _convolved(self.revise, received)) * links
+            received = functional.relu(_convolved(self.aggregate, state) + conditioning)
+            state = normalised(state + _convolved(self.update, received)) * links
         return state
 
     def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
-        return _convolved(self.paint, functional.gelu(_convolved(self.widen, state)))
+        return _convolved(self.head, functional.gelu(_convolved(self.decoder, state)))
 
 
 def _convolved(layer: nn.Module, sheet: Tensor) -> Tensor:
@@ -220,7 +241,7 @@ class BoardEditorModel(LoopedNetwork):
     It learns where in a cell to look for its colour, and how near two colours must be.
     """
 
-    lora_targets = ("look", "puzzle_in", "tell", "spread", "revise", "widen", "paint")
+    lora_targets = ("stem", "puzzle_in", "message", "aggregate", "update", "decoder", "head")
 
     @register_to_config
     def __init__(
@@ -229,16 +250,16 @@ class BoardEditorModel(LoopedNetwork):
         super().__init__()
         pixels, sent = 3 * patch**2, _RELATIONS * max(1, width // 4)
         offsets = torch.linspace(-1, 1, patch) ** 2
-        self.gaze = nn.Parameter(-8 * (offsets[:, None] + offsets).flatten())
-        self.log_fussiness = nn.Parameter(torch.full((3,), 3.0))
-        self.look = nn.Linear(pixels, width // 2)
+        self.pooling_logits = nn.Parameter(-8 * (offsets[:, None] + offsets).flatten())
+        self.log_colour_scale = nn.Parameter(torch.full((3,), 3.0))
+        self.stem = nn.Linear(pixels, width // 2)
         self.puzzle_in = nn.Linear(width // 2, 2 * width)
         self.hint_in = nn.Linear(pixels, 2 * width, bias=False)
-        self.tell = nn.Linear(width, sent)
-        self.spread = nn.Linear(width + sent, 2 * width)
-        self.revise = nn.Linear(2 * width, width)
-        self.widen = nn.Linear(width, width)
-        self._add_painter(nn.Linear(width, patch**2 if pen else pixels))
+        self.message = nn.Linear(width, sent)
+        self.aggregate = nn.Linear(width + sent, 2 * width)
+        self.update = nn.Linear(2 * width, width)
+        self.decoder = nn.Linear(width, width)
+        self._add_head(nn.Linear(width, patch**2 if pen else pixels))
 
     def lay_out(self, tiles: Sequence[Tensor]) -> Strip:
         return Strip(tiles, self.device)
@@ -247,8 +268,8 @@ class BoardEditorModel(LoopedNetwork):
         grids = [torch.cartesian_prod(*map(torch.arange, shape)) for shape in layout.shapes]
         rows, columns = pad_sequence(grids, True, -1).to(ink.device).unbind(2)
         places = (rows.flatten() >= 0).nonzero()[:, 0]
-        colours = (ink.unflatten(1, (-1, 3)) * self.gaze.softmax(0)[:, None]).sum(1)
-        colours = _padded(colours * self.log_fussiness.exp(), places, rows.shape)
+        colours = (ink.unflatten(1, (-1, 3)) * self.pooling_logits.softmax(0)[:, None]).sum(1)
+        colours = _padded(colours * self.log_colour_scale.exp(), places, rows.shape)
         alike = (-(colours[:, :, None] - colours[:, None]).square().sum(3)).exp()
         down, across = ((axis[:, :, None] - axis[:, None]).abs() for axis in (rows, columns))
         others = down + across > 0
@@ -258,7 +279,7 @@ class BoardEditorModel(LoopedNetwork):
         return Adjacency(torch.cat(weights), places)
 
     def encode(self, ink: Tensor, links: Any = None) -> Tensor:
-        puzzle: Tensor = self.puzzle_in(_gelu(self.look(ink)))
+        puzzle: Tensor = self.puzzle_in(_gelu(self.stem(ink)))
         return puzzle
 
     def conditioning(self, puzzle: Tensor, hint: Tensor) -> Tensor:
@@ -268,16 +289,16 @@ class BoardEditorModel(LoopedNetwork):
         weights, places = links
         shape = len(weights) // _RELATIONS, weights.shape[1]
         for _ in range(loops):
-            sent = _padded(functional.relu(self.tell(state)), places, shape)
+            sent = _padded(functional.relu(self.message(state)), places, shape)
             received = weights @ rearrange(sent, "b cell (r c) -> (r b) cell c", r=_RELATIONS)
             received = rearrange(received, "(r b) cell c -> (b cell) (r c)", r=_RELATIONS)
             both = torch.cat([state, received.index_select(0, places)], dim=1)
-            hidden = functional.relu(self.spread(both) + conditioning)
-            state = normalised(state + self.revise(hidden))
+            hidden = functional.relu(self.aggregate(both) + conditioning)
+            state = normalised(state + self.update(hidden))
         return state
 
     def strokes(self, state: Tensor, conditioning: Any = None, links: Any = None) -> Tensor:
-        strokes: Tensor = self.paint(_gelu(self.widen(state)))
+        strokes: Tensor = self.head(_gelu(self.decoder(state)))
         return strokes
 
 

@@ -1,7 +1,7 @@
 """Bringing a picture to the network's own scale, by its pixels alone, and drawing back onto it."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,7 @@ from torch import Tensor
 
 from visplan.common.pictures import resized
 from visplan.models.editors.builtin.grids import find_grid
-
-if TYPE_CHECKING:
-    from visplan.models.editors.builtin.editor import Sampler
+from visplan.models.editors.builtin.settings import Sampler
 
 _DARK = 140
 _OVERVIEW_SIDE = 384
@@ -50,7 +48,8 @@ def measure_gap(picture: Image.Image) -> float | None:
     # An overview, in which any dark pixel keeps its line, gives the gap within a factor of two.
     step = math.ceil(max(picture.size) / _OVERVIEW_SIDE)
     dark = lightness.point(lambda level: 255 * (level <= _DARK)).reduce(step)
-    if not len(ridges := _ridges(np.asarray(dark) == 0, reach=1)):
+    ridges = _ridges(np.asarray(dark) == 0, reach=1)
+    if not len(ridges):
         return None
     zoom = _CLOSE_UP_GAP / (2 * step * float(np.median(ridges)))
 
@@ -59,7 +58,8 @@ def measure_gap(picture: Image.Image) -> float | None:
     left, top = (picture.width - width / zoom) / 2, (picture.height - height / zoom) / 2
     box = left, top, picture.width - left, picture.height - top
     close_up = lightness.resize((max(1, width), max(1, height)), Image.Resampling.BICUBIC, box)
-    if not len(ridges := _ridges(np.asarray(close_up) > _DARK, reach=_CLOSE_UP_GAP // 4)):
+    ridges = _ridges(np.asarray(close_up) > _DARK, reach=_CLOSE_UP_GAP // 4)
+    if not len(ridges):
         return None
     # Junctions are wider than corridors, and nooks much narrower.
     ridges = ridges[ridges > 0.75 * np.median(ridges)]
@@ -121,7 +121,7 @@ def with_change(original: Image.Image, view: View, change: Tensor, patch: int) -
 
 
 def with_pen(
-    original: Image.Image, view: View, strokes: Tensor, patch: int, ink: Tensor, sampler: "Sampler"
+    original: Image.Image, view: View, strokes: Tensor, patch: int, ink: Tensor, sampler: Sampler
 ) -> Image.Image:
     # Training cannot tell a pale pen pressed hard from a dark one pressed lightly.
     darkness = ink.max().clamp(min=_PALEST_PEN)
@@ -134,7 +134,7 @@ def colour_of(ink: Tensor) -> tuple[int, ...]:
 
 
 def with_strokes(
-    original: Image.Image, view: View, soft: Image.Image, pen: tuple[int, ...], sampler: "Sampler"
+    original: Image.Image, view: View, soft: Image.Image, pen: tuple[int, ...], sampler: Sampler
 ) -> Image.Image:
     """Edges are sharpened by as much as the strokes are enlarged."""
     if sampler.pen_sure:

@@ -222,20 +222,6 @@ class JanusEditor(TransformersModel):
         puzzle = torch.cat([on_device(part, device).to(embeddings.dtype) for part in parts])
         return embeddings.index_copy(0, on_device(places[: len(puzzle)], device), puzzle)
 
-    def _hidden_states(self, embeddings: Tensor) -> Any:
-        """Causal, with no mask to slow attention: no token attends to the padding on its right.
-
-        The decoder's own `forward` would wait for the GPU, to see whether sequences are packed.
-        """
-        decoder = self.network.model.language_model
-        if decoder.config._attn_implementation != "sdpa":  # others need a mask to be causal
-            return decoder(inputs_embeds=embeddings, use_cache=False).last_hidden_state
-        positions = torch.arange(embeddings.shape[1], device=embeddings.device)
-        rotation = decoder.rotary_emb(embeddings, positions[None])
-        for layer in decoder.layers:
-            embeddings = layer(embeddings, position_embeddings=rotation)
-        return decoder.norm(embeddings)
-
     def _target_codes(self, samples: Sequence[Sample]) -> Tensor:
         return stacked(self._codes(column(samples, "target")), self.device)
 
@@ -248,7 +234,10 @@ class JanusEditor(TransformersModel):
         drawn = self.network.prepare_embeddings_for_image_generation(codes[:, :-1])
         openings = list(map(self.embed, column(samples, "opening"), column(samples, "source")))
         rows = list(map(torch.cat, zip(openings, drawn.to(openings[0].dtype), strict=True)))
-        hidden = self._hidden_states(pad_sequence(rows, True))
+        # Attention is causal, so padding on the right needs no mask.
+        padded = pad_sequence(rows, batch_first=True)
+        decoder = self.network.model.language_model
+        hidden = decoder(inputs_embeds=padded, use_cache=False).last_hidden_state
         pictures, thoughts = [], []
         for states, sample in zip(hidden, samples, strict=True):
             last = len(sample.details["opening"]) - 1
@@ -279,7 +268,8 @@ class JanusEditor(TransformersModel):
         thoughts: dict[int, list[int]] = {}
         self._encode_together(pixels)
         with self.mixed_precision():
-            if rows := [row for row, request in enumerate(requests) if request.think]:
+            rows = [row for row, request in enumerate(requests) if request.think]
+            if rows:
                 state = self._prefill([questions[i] for i in rows], [pixels[i] for i in rows])
                 written = self._think(state, [seeds[i] for i in rows])
                 thoughts = dict(zip(rows, written, strict=True))

@@ -13,57 +13,71 @@ from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from visplan.common.errors import UserError
 from visplan.common.settings import Settings
 from visplan.models.cache import Encoding
 from visplan.models.devices import DevicePlacement
 from visplan.models.editors.canvas import Grid, packed, unpacked
 from visplan.models.editors.encoding import on_device
-from visplan.models.editors.latent.editor import (
-    ATTENTION_LAYERS,
-    Context,
-    LatentEditor,
-    Objective,
-    Sampler,
+from visplan.models.editors.latent import stock_pipeline
+from visplan.models.editors.latent.editor import ATTENTION_LAYERS, LatentEditor
+from visplan.models.editors.latent.encoders import Conditioning
+from visplan.models.editors.latent.settings import Objective, Sampler
+from visplan.models.prompts import (
+    STRICT_PROMPTS_HINT,
+    StrictPrompts,
+    check_spelling,
+    escaped,
+    look_alikes,
+    quoted,
+    respelled,
+    template_ids,
 )
-from visplan.models.prompts import escaped, respelled, template_ids, warn_if_unspellable, warn_once
 from visplan.models.random_init import byte_tokenizer, flux_vae, sizes_of
 
 _MLP = [f"{stream}.net.{layer}" for stream in ("ff", "ff_context") for layer in ("0.proj", "2")]
+_MOST_PROMPT_TOKENS = 512
 _SOURCE_COORDINATE = 10
 _KLEIN_TEXT_LAYERS = (9, 18, 27)
-_STOCK_RESPELLING = 'prompt_2=prompt.replace("×", "x")'
-_STOCK_ESTIMATE = """\
-places = inputs["img_ids"][..., -count:, :].clone()
-places[..., 0] *= 2
-inputs["img_ids"] = torch.cat([inputs["img_ids"], places], dim=-2)
-inputs["hidden_states"] = torch.cat([given, estimate.to(given)], dim=1)
-"""
-_STOCK_KLEIN_SIZE = """\
-# The pipeline would shrink a puzzle of more than 1024² pixels.
-pipeline.image_processor._resize_to_target_area = lambda image, _: image
-"""
 _CHAT = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n"
 
 
 class FluxSampler(Sampler):
-    prompt_tokens: int = Field(512, ge=1, le=512)  # every prompt is padded to this
+    prompt_tokens: int = Field(_MOST_PROMPT_TOKENS, ge=1, le=_MOST_PROMPT_TOKENS)  # with padding
+    strict_prompts: StrictPrompts = True
 
 
-def _flux_options(sampler: FluxSampler) -> list[str]:
-    return [f"guidance_scale={sampler.guidance}", f"max_sequence_length={sampler.prompt_tokens}"]
+class _FluxEditor(LatentEditor):
+    """Both families pad every prompt to `sampler.prompt_tokens`."""
+
+    def _check_length(self, prompt: str, tokens: int) -> None:
+        limit = self.sampler.prompt_tokens
+        if tokens <= limit or not self.sampler.strict_prompts:
+            return
+        remedy = "Shorten it"
+        if tokens <= _MOST_PROMPT_TOKENS:
+            remedy += ", or raise that setting"
+        raise UserError(
+            f"The prompt {quoted(prompt)} is {tokens} tokens long, and the limit is {limit} "
+            f"(sampler.prompt_tokens). {remedy}. {STRICT_PROMPTS_HINT}"
+        )
+
+    def _prompt_cache_key(self, prompt: str) -> list[str]:
+        return [str(self.sampler.prompt_tokens)]
+
+    def _estimate_prompt_tokens(self, prompt: str, size: tuple[int, int]) -> int:
+        return int(self.sampler.prompt_tokens)
 
 
-def _warn_if_cut(tokenizer: Any, count: int, limit: int) -> None:
-    if count > limit:
-        message = f"A prompt has more than {limit} tokens (sampler.prompt_tokens). Its end is cut."
-        warn_once(tokenizer, message)
+def _token_ids(tokenizer: Any, texts: Sequence[str], **options: Any) -> list[list[int]]:
+    """Returns ids with the tokenizer's own start and end tokens. Those in a text stay text."""
+    texts = [escaped(tokenizer, text) for text in texts]
+    return list(tokenizer(texts, split_special_tokens=True, verbose=False, **options).input_ids)
 
 
 def _padded_ids(tokenizer: Any, texts: Sequence[str], length: int) -> Tensor:
-    """With the tokenizer's own start and end tokens. Those that a text spells out stay text."""
     options = {"padding": "max_length", "max_length": length, "truncation": True}
-    texts = [escaped(tokenizer, text) for text in texts]
-    return torch.tensor(tokenizer(texts, split_special_tokens=True, **options).input_ids)
+    return torch.tensor(_token_ids(tokenizer, texts, **options))
 
 
 def _scheduler() -> Any:
@@ -84,7 +98,7 @@ class KontextSampler(FluxSampler):
     respell: bool = True  # whether T5 gets look-alikes for the characters that it lacks
 
 
-class FluxKontext(LatentEditor):
+class FluxKontext(_FluxEditor):
     """Guidance is distilled into it, and is one of its inputs."""
 
     architecture_settings = KontextArchitecture
@@ -92,7 +106,6 @@ class FluxKontext(LatentEditor):
     pipeline_names = ("FluxKontextPipeline",)
     text_encoders = ("text_encoder", "text_encoder_2")
     lora_targets = (*ATTENTION_LAYERS, *_MLP, "proj_mlp", "proj_out")
-    _stock_estimate = _STOCK_ESTIMATE
 
     @property
     def _tokenizer(self) -> Any:
@@ -105,18 +118,27 @@ class FluxKontext(LatentEditor):
     def _for_t5(self, prompt: str) -> str:
         return respelled(self.pipeline.tokenizer_2, prompt) if self.sampler.respell else prompt
 
-    def _encoding_variant(self, prompt: str) -> list[str]:
-        return [] if (text := self._for_t5(prompt)) == prompt else [text]
+    def _prompt_cache_key(self, prompt: str) -> list[str]:
+        key = super()._prompt_cache_key(prompt)
+        text = self._for_t5(prompt)
+        if text != prompt:
+            key.append(text)
+        return key
 
     def _encode_prompts(
         self, prompts: Sequence[str], pictures: Sequence[Image.Image]
     ) -> list[Encoding]:
-        pipeline, device, length = self.pipeline, self.placement.device, self.sampler.prompt_tokens
-        t5, texts = pipeline.tokenizer_2, list(map(self._for_t5, prompts))
-        for text in texts:
-            warn_if_unspellable(t5, text)
-            _warn_if_cut(t5, len(t5.encode(text, verbose=False)), length)
-        t5_ids = _padded_ids(t5, texts, length)
+        pipeline, device = self.pipeline, self.placement.device
+        t5 = pipeline.tokenizer_2
+        texts = [self._for_t5(prompt) for prompt in prompts]
+        for prompt, ids in zip(prompts, _token_ids(t5, texts), strict=True):
+            self._check_length(prompt, len(ids))
+            if self.sampler.strict_prompts:
+                # A model with `respell: false` was trained on <unk> in place of the look-alikes.
+                check_spelling(t5, prompt, look_alikes(t5, prompt), STRICT_PROMPTS_HINT)
+        t5_ids = _padded_ids(t5, texts, self.sampler.prompt_tokens)
+        # CLIP gives only a pooled summary of the prompt's start, and the publisher's pipeline cuts
+        # its text in the same way. T5 reads all of the prompt, so nothing is lost.
         clip_ids = _padded_ids(pipeline.tokenizer, prompts, pipeline.tokenizer_max_length)
         # As in FLUX's own code, neither encoder masks the padding.
         states = pipeline.text_encoder_2(on_device(t5_ids, device)).last_hidden_state
@@ -124,30 +146,31 @@ class FluxKontext(LatentEditor):
         return [{"text": own, "pooled": whole} for own, whole in zip(states, pooled, strict=True)]
 
     @classmethod
-    def _stock_call(cls, sampler: Any) -> tuple[str, list[str]]:
-        options = [*_flux_options(sampler), "max_area=width * height", "_auto_resize=False"]
-        return "", options + [_STOCK_RESPELLING] * sampler.respell
+    def _stock_call(cls, sampler: Any) -> stock_pipeline.StockCall:
+        return stock_pipeline.flux_kontext(sampler)
 
-    def _encode(self, signed: Tensor) -> Tensor:
+    def _vae_encode(self, pictures: Tensor) -> Tensor:
         vae = self._vae()
-        latents = vae.encode(signed).latent_dist.mode()
+        latents = vae.encode(pictures).latent_dist.mode()
         return packed((latents - vae.config.shift_factor) * vae.config.scaling_factor)
 
-    def _decode(self, tokens: Tensor, grid: Grid) -> Tensor:
+    def _vae_decode(self, tokens: Tensor, grid: Grid) -> Tensor:
         vae = self._vae()
         latents = unpacked(tokens, grid) / vae.config.scaling_factor + vae.config.shift_factor
-        signed: Tensor = vae.decode(latents).sample
-        return signed
+        pictures: Tensor = vae.decode(latents).sample
+        return pictures
 
-    def _transformer_inputs(self, context: Context, training: bool) -> dict[str, Any]:
-        text = torch.stack([prompt["text"] for prompt in context.prompts])
+    def _transformer_inputs(self, conditioning: Conditioning, training: bool) -> dict[str, Any]:
+        text = torch.stack([prompt["text"] for prompt in conditioning.prompts])
         # The first coordinate is 0 for the picture being drawn, and counts the references from 1.
-        pictures = 1 + len(context.references)
-        places = torch.cartesian_prod(*map(torch.arange, (pictures, *context.grid)))
+        pictures = 1 + len(conditioning.references)
+        places = torch.cartesian_prod(*map(torch.arange, (pictures, *conditioning.grid)))
         guidance = self.objective.guidance if training else self.sampler.guidance
         return {
             "encoder_hidden_states": text,
-            "pooled_projections": torch.stack([prompt["pooled"] for prompt in context.prompts]),
+            "pooled_projections": torch.stack(
+                [prompt["pooled"] for prompt in conditioning.prompts]
+            ),
             "txt_ids": torch.zeros(text.shape[1], 3, device=text.device),
             "img_ids": on_device(places.float(), text.device),
             "guidance": torch.full((len(text),), guidance, device=text.device),
@@ -173,13 +196,12 @@ class KleinArchitecture(Settings):
     distilled: bool = False
 
 
-class Flux2Klein(LatentEditor):
+class Flux2Klein(_FluxEditor):
     """The base models, and those distilled to four steps without classifier-free guidance."""
 
     architecture_settings, sampler_settings = KleinArchitecture, FluxSampler
     pipeline_names = ("Flux2KleinPipeline",)
     lora_targets = (*ATTENTION_LAYERS, "linear_in", "linear_out", "to_qkv_mlp_proj", "attn.to_out")
-    _stock_estimate = _STOCK_ESTIMATE
 
     def __init__(
         self, pipeline: Any, folder: Path | None = None, placement: DevicePlacement | None = None
@@ -200,9 +222,10 @@ class Flux2Klein(LatentEditor):
             return tokenizer.apply_chat_template([{"role": "user", "content": text}], **options)
 
         rows = [template_ids(tokenizer, template, prompt) for prompt in prompts]
-        _warn_if_cut(tokenizer, max(map(len, rows)), length)
-        cut = {"input_ids": [row[:length] for row in rows]}
-        given = tokenizer.pad(cut, padding="max_length", max_length=length, return_tensors="pt")
+        for prompt, row in zip(prompts, rows, strict=True):
+            self._check_length(prompt, len(row))
+        ids = {"input_ids": [row[:length] for row in rows]}
+        given = tokenizer.pad(ids, padding="max_length", max_length=length, return_tensors="pt")
         inputs = {name: on_device(value, self.placement.device) for name, value in given.items()}
         encoder = self.pipeline.text_encoder.model  # without the head, whose logits go unused
         layers = encoder(**inputs, output_hidden_states=True, use_cache=False).hidden_states
@@ -210,8 +233,8 @@ class Flux2Klein(LatentEditor):
         return [{"text": states} for states in joined]
 
     @classmethod
-    def _stock_call(cls, sampler: Any) -> tuple[str, list[str]]:
-        return _STOCK_KLEIN_SIZE, _flux_options(sampler)
+    def _stock_call(cls, sampler: Any) -> stock_pipeline.StockCall:
+        return stock_pipeline.flux2_klein(sampler)
 
     def _template_words(self) -> list[str]:
         return ["user\n", "assistant"]
@@ -220,29 +243,29 @@ class Flux2Klein(LatentEditor):
         vae = self._vae()
         return vae.bn.running_mean, (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
 
-    def _encode(self, signed: Tensor) -> Tensor:
+    def _vae_encode(self, pictures: Tensor) -> Tensor:
         mean, deviation = self._statistics()
-        tokens = packed(self._vae().encode(signed).latent_dist.mode())
-        return ((tokens - mean) / deviation).to(signed.dtype)
+        tokens = packed(self._vae().encode(pictures).latent_dist.mode())
+        return ((tokens - mean) / deviation).to(pictures.dtype)
 
-    def _decode(self, tokens: Tensor, grid: Grid) -> Tensor:
+    def _vae_decode(self, tokens: Tensor, grid: Grid) -> Tensor:
         mean, deviation = self._statistics()
         latents = unpacked(tokens * deviation + mean, grid).to(tokens.dtype)
-        signed: Tensor = self._vae().decode(latents).sample
-        return signed
+        pictures: Tensor = self._vae().decode(latents).sample
+        return pictures
 
-    def _noise(self, grid: Grid, generator: torch.Generator) -> Tensor:
+    def _draw_noise(self, grid: Grid, generator: torch.Generator) -> Tensor:
         noise = torch.randn((self.network.config.in_channels, *grid), generator=generator)
         return rearrange(noise, "c y x -> (y x) c")
 
     def log_shift(self, tokens: int) -> float:
         return float(compute_empirical_mu(tokens, self.sampler.steps))
 
-    def _transformer_inputs(self, context: Context, training: bool) -> dict[str, Any]:
-        text = torch.stack([prompt["text"] for prompt in context.prompts])
+    def _transformer_inputs(self, conditioning: Conditioning, training: bool) -> dict[str, Any]:
+        text = torch.stack([prompt["text"] for prompt in conditioning.prompts])
         # The four coordinates are the picture, the row, the column and the place in the prompt.
-        pictures = 1 + len(context.references)
-        places = torch.cartesian_prod(*map(torch.arange, (pictures, *context.grid, 1)))
+        pictures = 1 + len(conditioning.references)
+        places = torch.cartesian_prod(*map(torch.arange, (pictures, *conditioning.grid, 1)))
         places[:, 0] *= _SOURCE_COORDINATE
         words = torch.cartesian_prod(*map(torch.arange, (1, 1, 1, text.shape[1])))
         return {

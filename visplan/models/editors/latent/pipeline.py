@@ -78,7 +78,7 @@ class PipelineModel(pretrained.DiffusersModel):
 
     @contextmanager
     def _text_encoders(self, keep: bool) -> Iterator[None]:
-        """They are read from disk when needed. Unless kept, they are freed at once."""
+        """Puts the text encoders on the device, and frees them afterwards unless they are kept."""
         for name in self.text_encoders:
             if getattr(self.pipeline, name) is None and self._folder:
                 options = {"dtype": self.placement.encoder_dtype, **pretrained.OWN_KERNELS}
@@ -119,12 +119,13 @@ class PipelineModel(pretrained.DiffusersModel):
 
 
 def _part_classes(folder: Path) -> dict[str, Any]:
-    """Only those of the two libraries, where diffusers would import any module that is named."""
+    """Returns each part's class. diffusers itself would import any module that the index names."""
     classes = {}
     for name, entry in read_json(folder / INDEX).items():
         is_named = isinstance(entry, list) and any(isinstance(word, str) for word in entry)
         if is_named and not name.startswith("_"):  # a list of numbers is a setting
-            if (library := _LIBRARIES.get(str(entry[0]))) is None:
+            library = _LIBRARIES.get(str(entry[0]))
+            if library is None:
                 raise UserError(
                     f"{folder / INDEX} takes `{name}` from {entry[0]}, and visplan loads no code "
                     "that a model's files name. Only diffusers and transformers are allowed."
