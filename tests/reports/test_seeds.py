@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from tests.compatibility.record import RELEASED
 from tests.helpers import json_in
-from tests.reports.test_comparison import solving
+from tests.reports.test_comparison import puzzle, results, solving
 from visplan.common.files import write_json
 from visplan.evaluation.metrics import interval, seed_interval
 from visplan.evaluation.run_files import describe_run
@@ -142,3 +142,7 @@ def test_a_study_averages_within_a_seed_before_it_compares_seeds(tmp_path):
     assert point.repeats == pytest.approx((0.2, 0.4))
     rows = [(row["train.lr"], row["Seeds"], row["PASS@1"]) for row in _seed_rows(done)]
     assert rows == [("0.1", 2, 15), ("0.2", 2, 45)]
+
+    cut_off = results(*(puzzle(n, "f", failure="no_answer", reason="cut_off") for n in range(40)))
+    (row,) = _seed_rows([done[0], (trials[1], cut_off)])
+    assert row["Notes"] == "seed 1: 40 of 40 replies were cut off"

@@ -57,7 +57,7 @@ def load_picture(source: Path | bytes, name: str, enough_px: int | None = None) 
                 opened.draft(None, (enough_px, enough_px))
             elif _has_several_frames(opened):
                 raise PictureError(f"{name} has several frames. Save the one that is meant alone.")
-            has_16_bits = any(";16" in str(tile.args) for tile in opened.tile)
+            has_16_bits = ";16" in str(opened.tile)  # the raw mode, such as RGB;16B
             opened.load()
             ImageOps.exif_transpose(opened, in_place=True)
             # Pillow keeps only the high byte of 16-bit colour, which loses 8-bit or 12-bit values.

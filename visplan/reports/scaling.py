@@ -27,6 +27,7 @@ class Measurement(NamedTuple):
     score: Estimate
     seconds: float | None  # for one puzzle, with all of its votes
     cost: float | None
+    caveats: list[str]
 
 
 def by_votes(sets: TestSets) -> Iterator[Measurement]:
@@ -45,11 +46,12 @@ def by_votes(sets: TestSets) -> Iterator[Measurement]:
                 continue
             puzzles, steps = comparison.weighted(results), _steps_of(results)
             weights, usage = [puzzle.weight for puzzle in puzzles], _mean_usage([results])
+            caveats = results.summary["caveats"]
             for votes in _vote_counts(k):
                 shares = [_solved_by_vote(puzzle.attempts, votes) for puzzle in puzzles]
                 seconds, cost = (None if each is None else votes * each for each in usage)
                 score = estimate_mean(shares, weights)
-                yield Measurement(title, name, name, steps, votes, score, seconds, cost)
+                yield Measurement(title, name, name, steps, votes, score, seconds, cost, caveats)
 
 
 def _solved_by_vote(attempts: Sequence[Record], votes: int) -> float:
@@ -77,8 +79,12 @@ def by_steps(sets: TestSets) -> Iterator[Measurement]:
                 repeats[by_name[name].manifest["sampler"]["steps"]].append(by_name[name])
             for steps, own in sorted(repeats.items()):
                 score = comparison.estimate(list(map(comparison.weighted, own)))
+                seconds, cost = _mean_usage(own)
+                caveats = [caveat for results in own for caveat in results.summary["caveats"]]
                 if score:
-                    yield Measurement(title, model, names[0], steps, 1, score, *_mean_usage(own))
+                    yield Measurement(
+                        title, model, names[0], steps, 1, score, seconds, cost, caveats
+                    )
 
 
 def _step_curves(by_name: ByName) -> list[list[str]]:

@@ -379,6 +379,8 @@ def _compute_row(point: scaling.Measurement) -> Row:
     row: Row = {"Test set": point.test_set, "Model": point.model, "Votes": point.votes}
     row |= {"Steps": point.steps} if point.steps else {}
     row |= _percent(["PASS@1", "Low", "High"], point.score[:3])
+    if point.caveats:
+        row["Notes"] = "; ".join(point.caveats)
     costs = {
         "Steps per puzzle": point.steps and point.steps * point.votes,
         "Seconds per puzzle": point.seconds,
