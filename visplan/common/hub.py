@@ -149,13 +149,16 @@ def _cache_problem(
     except CachedRepoTreeNotFoundError:  # `load_dataset` and `from_pretrained` keep no list
         listed = present.union(*map(_all_shards, present))
         if kind == "dataset":
-            # A model that lacks a file does not load, but data would only be fewer rows.
+            # A model that lacks weights does not load, but data would only be fewer rows.
             in_card = _files_in_card(folder / _CARD, present)
             if not in_card:
                 return "nothing shows that its cache is whole"
             listed |= in_card
         else:
-            _warn_once(f"Using the files of {name} that another library has cached.")
+            _warn_once(
+                f"Another library cached {name}, and may have left out its card or visplan.json. "
+                f"To be sure, run `{_command(name, kind, folder.name)}` where the Hub is reachable."
+            )
     patterns = include(sorted(listed)) if callable(include) else include
     wanted = {file for file in listed if _matches(file, patterns or ["*"])}
     ignored = [*exclude, *_NEVER_NEEDED]
