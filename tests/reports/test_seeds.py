@@ -144,5 +144,5 @@ def test_a_study_averages_within_a_seed_before_it_compares_seeds(tmp_path):
     assert rows == [("0.1", 2, 15), ("0.2", 2, 45)]
 
     cut_off = results(*(puzzle(n, "f", failure="no_answer", reason="cut_off") for n in range(40)))
-    (row,) = _seed_rows([done[0], (trials[1], cut_off)])
+    (row,) = _seed_rows([done[0], (trials[2], cut_off)])
     assert row["Notes"] == "seed 1: 40 of 40 replies were cut off"
