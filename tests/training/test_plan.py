@@ -23,6 +23,7 @@ SHORT = (
     "data.test=null train.gradient_checkpointing=auto"
 ).split()
 KLEIN = "debug/flux2-klein", *SHORT, "sampler.prompt_tokens=16", "sampler.resolution=32"
+KLEIN += ("sampler.strict_prompts=false",)
 
 
 @pytest.fixture
