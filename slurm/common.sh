@@ -13,9 +13,8 @@ python_before=$(python_on_path) job_arguments=("$@")
 # conda and module read unset variables, and a sourced `activate` reads our arguments as its own.
 set +euo pipefail --
 source "$VISPLAN_SLURM/site.env"
-# A site file may have been saved on Windows, or hold the earlier default, which looked too soon.
-site_lines=$(sed -e '1s/^\xef\xbb\xbf//' -e 's/\r$//' \
-  -e '/^PYTHON=${VISPLAN_PYTHON:-$(command -v python || command -v python3)}/d' "$VISPLAN_SITE") &&
+# A site file may have been saved on Windows.
+site_lines=$(sed -e '1s/^\xef\xbb\xbf//' -e 's/\r$//' "$VISPLAN_SITE") &&
   bash -n <<<"$site_lines" || {
   echo "Cannot read $VISPLAN_SITE as bash." >&2
   exit 2

@@ -227,7 +227,7 @@ def test_train(change, changes, named):
 @pytest.mark.usefixtures("here")
 def test_sweep(monkeypatch, capsys):
     quick = SimpleNamespace(**vars(subprocess) | {"Popen": run_here})
-    monkeypatch.setattr("visplan.studies.sweep.subprocess", quick)
+    monkeypatch.setattr("visplan.studies.local.subprocess", quick)
     grid = {"train.steps": [0, 2]}
     study = {"out": "study", "base": "debug/builtin", "set": TRAIN, "grid": grid}
     Path("study.yaml").write_text(json.dumps(study))

@@ -223,6 +223,7 @@ def rescore(
     It asks no model, and keeps the earlier verdicts in each folder's `earlier/`.
     """
     from visplan.common.files import claimed
+    from visplan.evaluation import rescoring
     from visplan.evaluation import results as stored
     from visplan.evaluation.run_files import results_of_tests
     from visplan.reports.series import rewrite_tables
@@ -244,7 +245,7 @@ def rescore(
         for folder in folders:
             with claimed(folder):
                 old = stored.Results.read(folder)
-                new = stored.rescore(old, known or find_test_set(old, data, split))
+                new = rescoring.rescore(old, known or find_test_set(old, data, split))
                 rescored.append(new)
                 if (folder / stored.SUMMARY).exists():
                     _present(new, verbose)

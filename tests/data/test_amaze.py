@@ -8,6 +8,7 @@ from PIL import Image
 from tests.helpers import json_in
 from visplan.common.errors import UserError
 from visplan.data import open_data
+from visplan.data.sets import CachedSet
 from visplan.puzzles import verify
 
 
@@ -67,7 +68,16 @@ def test_a_rows_pictures_are_decoded_once_and_drawing_on_them_changes_nothing(am
     monkeypatch.setattr(Image, "open", lambda file: decoded.append(file) or real(file))
     for task, pictures in (("maze", 5), ("queens", 2)):
         decoded.clear()
-        puzzles = open_data(amaze / task)
+        puzzles = CachedSet(open_data(amaze / task))
         before = puzzles[0].image.tobytes()
         puzzles[0].image.paste("green", (0, 0, 50, 50))
         assert (puzzles[0].image.tobytes(), len(decoded)) == (before, pictures)
+
+
+def test_their_puzzles_in_generated_training_data_are_counted_unasked(amaze, visplan):
+    smallest = "{task: maze, size: 3, ends: vertical, cell_px: 10, count: 300}"
+    run = "train", "debug/builtin", f"data={{train: {smallest}}}", "train.batch_size=60"
+    visplan(*run, "train.steps=2", "out=run")
+    part = "--shape", "square", "--size", 3, "--k", 1
+    said = visplan("eval", "--model", "run", "--data", amaze / "maze", *part, "--out", "out").err
+    assert "The model was trained on" in said

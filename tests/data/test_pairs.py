@@ -111,11 +111,13 @@ def test_empty_cells_empty_lists_and_long_lists_are_refused(rows, monkeypatch):
         opened("mine/pairs.csv")
 
 
-def test_a_target_takes_its_images_size_and_changes_the_fingerprint(rows, capsys):
+def test_a_target_takes_its_images_size_but_is_never_stretched(rows):
     before = opened("mine/pairs.csv")
     Image.new("L", (64, 20)).save(file(rows[1][2]))
+    with pytest.raises(UserError, match="line 5, has an image of 32×32 px and a target of 64×20"):
+        opened("mine/pairs.csv")
+    Image.new("L", (64, 64)).save(file(rows[1][2]))
     after = opened("mine/pairs.csv")
-    assert "1 targets have other proportions" in capsys.readouterr().err
     assert after[1].target_image.size == (32, 32)
     assert before.puzzle_keys() == after.puzzle_keys()
     assert before.fingerprint() != after.fingerprint()

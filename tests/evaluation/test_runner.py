@@ -1,9 +1,8 @@
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 
 import pytest
 
-from tests.helpers import contents, generated, json_in, lines_in
+from tests.helpers import generated, json_in, lines_in
 from visplan.common.errors import UserError
 from visplan.evaluation.predictors import Predictor, ask
 from visplan.evaluation.runner import EvalSettings, evaluate
@@ -69,32 +68,12 @@ def test_attempts_that_failed_to_run_give_no_score_until_they_are_retried(tmp_pa
 
 def test_k_can_grow_and_never_shrinks(tmp_path):
     gambler = Gambler()
-    for k in (1, 3, 2):
+    for k in (1, 3):
         evaluate(gambler.predictor, PUZZLES, tmp_path, EvalSettings(k=k))
+    with pytest.raises(UserError, match="k: 3 -> 2"):
+        evaluate(gambler.predictor, PUZZLES, tmp_path, EvalSettings(k=2))
     assert len(gambler.seeds) == 18
     assert json_in(tmp_path / "summary.json")["k"] == 3
-
-
-@pytest.mark.parametrize("changed", ["model", "sampler", "data", "seed"])
-def test_results_of_another_setup_are_neither_mixed_in_nor_lost(tmp_path, changed):
-    predictor = Gambler().predictor
-    evaluate(predictor, PUZZLES, tmp_path, SETTINGS)
-    before = contents(tmp_path)
-    other = partial(
-        evaluate,
-        {
-            "model": replace(predictor, digest="other weights"),
-            "sampler": replace(predictor, sampler={"steps": 3}),
-        }.get(changed, predictor),
-        generated(size="4-5", count=3, cell_px=13) if changed == "data" else PUZZLES,
-        tmp_path,
-        EvalSettings(k=1, seed=changed == "seed"),
-    )
-    with pytest.raises(UserError, match=f"other results \\({changed}"):
-        other()
-    assert contents(tmp_path) == before
-    other(overwrite=True)
-    assert len(lines_in(tmp_path / "records.jsonl")) == len(contents(tmp_path / "drawings")) == 6
 
 
 def test_a_model_is_given_pixels_a_prompt_and_a_seed_alone():

@@ -12,6 +12,7 @@ import pytest
 
 from tests.helpers import ROOT, curve, json_in, wait_until, weights
 from tests.slurm import cluster
+from visplan.data import open_data
 
 SITE = "PARTITION=puzzles\r\nGPUS=0\r\nCPUS=1\r\nTIME=30:00\r\nACCELERATE_CONFIG=fsdp2\r\n"
 STUDY = """
@@ -55,7 +56,7 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     run = out / "cells/steps-60_seed-0"
     assert "Submitted 2 trials" in visplan("sweep", "study.yaml", "--slurm").out
     assert "Slurm still has job" in visplan("sweep", "study.yaml", "--slurm", status=2).err
-    task = f"{json_in(out / 'sweep.json')['slurm_array']}_1"
+    task = f"{next(iter(json_in(out / 'sweep.json')['slurm_arrays']))}_1"
     wait_until(lambda: (run / "metrics.jsonl").exists() and curve(run, "loss"))
     slurm("scancel", "--batch", "--signal=USR1", task)  # as Slurm does before the limit
     wait_until(lambda: "PENDING" in slurm("squeue", "--jobs", task, "--format=%T"))
@@ -70,6 +71,14 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     rows = csv.DictReader((out / "results.csv").read_text().splitlines())
     assert {row["last_step"] for row in rows} == {"0", "60"}
     assert "2 finished" in visplan("sweep", "study.yaml", "--slurm").out
+
+
+def test_a_job_runs_and_logs(slurm, monkeypatch):
+    monkeypatch.setenv("VISPLAN_PYTHON", sys.executable)
+    job = submit("generate", *"maze --size 4 --count 3 --workers 1 --out".split(), "my 'mazes'")
+    wait_for_all_jobs(slurm)
+    assert "my 'mazes'" in Path(f"slurm-logs/generate-{job}.log").read_text()
+    assert len(open_data("my 'mazes'", "train")) == 3
 
 
 @pytest.mark.slow
@@ -152,7 +161,6 @@ activate() {
 }
 activate "$@"
 """
-EARLIER_DEFAULT = "PYTHON=${VISPLAN_PYTHON:-$(command -v python || command -v python3)} # the one\n"
 
 
 @pytest.mark.slow
@@ -165,7 +173,6 @@ def test_set_up_lines_run_before_python_is_chosen(slurm):
     prepare = "prepare() {{\n environment={}\n source ./activate\n {}\n}}".format
     cases = {
         prepare("ours", "[ -d /no/such/folder ] && cd /"): "ours -m visplan generate maze\n",
-        EARLIER_DEFAULT + prepare("ours", ""): "ours -m visplan generate maze\n",
         prepare("bare", ""): "submitter -m visplan generate maze\n",
         "environment=ours\nsource ./activate\nPYTHON=python": "ours -m visplan generate maze\n",
         prepare("ours", "test -d missing\n true"): "command was: test -d missing\n",

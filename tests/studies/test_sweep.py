@@ -15,8 +15,8 @@ from visplan.common.files import write_json
 from visplan.common.outputs import FILE_LIST
 from visplan.reports.comparison import WeightedPuzzle, estimate
 from visplan.studies.results import points_of
+from visplan.studies.status import status_of
 from visplan.studies.study import Plot, load_study
-from visplan.studies.sweep import status_of
 
 STUDY = """
 out: my study
@@ -58,7 +58,7 @@ def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkey
     assert "2 waiting" in visplan("sweep", "study.yaml", "--status").out
     with monkeypatch.context() as patch:
         quick = SimpleNamespace(**vars(subprocess) | {"Popen": run_here})
-        patch.setattr("visplan.studies.sweep.subprocess", quick)
+        patch.setattr("visplan.studies.local.subprocess", quick)
         first = visplan("sweep", "study.yaml", status=1)
     assert "no file, folder or benchmark 'mazes'" in first.out
     assert "1 failed, 1 finished" in first.out

@@ -104,10 +104,10 @@ def test_the_old_copy_is_a_moving_average_whose_decay_warms_up(whole):
     first, second, third = map(checkpoints._load, sorted((whole / "checkpoints").glob("step-*")))
     name = next(name for name in first.weights if "lora_B" in name)  # it starts at 0
     old = 0.75 * first.weights[name]
-    torch.testing.assert_close(first.state["old"][name], old)
+    torch.testing.assert_close(first.state["algorithm"]["old"][name], old)
     for later in (second, third):
         old = (old + later.weights[name]) / 2
-        torch.testing.assert_close(later.state["old"][name], old)
+        torch.testing.assert_close(later.state["algorithm"]["old"][name], old)
 
 
 def test_training_moves_the_drawings_towards_the_reward(visplan, monkeypatch):
@@ -199,7 +199,7 @@ def test_a_run_that_cannot_learn_says_why(visplan, monkeypatch):
         (["data.train={source: pairs.csv}"], "no verifier"),
         (["train.batch_size=6"], "multiple of nft.generations"),
         (["train.repeats=2"], "no train.repeats"),
-        (["grpo={}"], "not both"),
+        (["grpo={}"], "Use only one"),
         (["nft.solved=0", "nft.partial_credit=0"], "nothing is rewarded"),
     ],
 )

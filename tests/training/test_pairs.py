@@ -81,7 +81,7 @@ def test_an_editor_learns_a_mixture_and_resumes_exactly(visplan, mine):
         assert strip.size == (3 * 32, 32)
 
     Image.new("RGB", (32, 32)).save("mine/after/é 0.png")
-    assert "stored_puzzles" in visplan(*command, "out=parts", "train.steps=8", status=2).err
+    assert "targets" in visplan(*command, "out=parts", "train.steps=8", status=2).err
 
 
 def test_a_vlm_trains_on_a_list_and_its_replies_are_shown(visplan, mine):

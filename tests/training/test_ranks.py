@@ -68,20 +68,33 @@ def command(*parts):
     return ["train", *" ".join(parts).split(), "train.precision=fp32"]
 
 
-@pytest.mark.slow
-def test_two_ranks_give_the_weights_of_one_whole_or_sharded_and_resume_each_other(
-    visplan, tmp_path
-):
-    visplan(*command(MUON, "train.steps=2"), "out=mixed")
-    visplan(*command(VLM, "train.lr=0.05"), "out=first")
-    commands = [[*command(*both), f"out=two/{name}"] for name, both in RUNS.items()]
-    commands.append([*command(MUON, SHARDED, "train.steps=4"), "out=mixed"])
+def on_two_ranks(commands):
+    """Returns the share of a block's weights that a process held, by the commands' last words."""
     Path("each.py").write_text(EACH)
     launcher = ["--config_file", ROOT / "configs/accelerate/ddp.yaml", "--num_processes", 2]
     launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
     environment = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
-    done = python(*LAUNCH, *launcher, "each.py", json.dumps(commands), cwd=tmp_path, **environment)
-    shares = json.loads(done.out.splitlines()[-1])
+    done = python(*LAUNCH, *launcher, "each.py", json.dumps(commands), cwd=".", **environment)
+    return json.loads(done.out.splitlines()[-1])
+
+
+def test_two_ranks_train_as_one_does_under_ddp_and_fsdp(visplan):
+    settings = BUILTIN, "train.steps=4 validation.every=2"
+    runs = [[*command(*settings), "out=ddp"], [*command(*settings, SHARDED), "out=sharded"]]
+    assert on_two_ranks(runs) == pytest.approx({"out=ddp": 1, "out=sharded": 0.5}, abs=0.03)
+    visplan(*command(*settings), "out=one")
+    for two in ("ddp", "sharded"):
+        torch.testing.assert_close(weights(two), weights("one"), rtol=0, atol=2e-4)
+        assert len(lines_in(f"{two}/eval/records.jsonl")) == 7
+
+
+@pytest.mark.slow
+def test_two_ranks_give_the_weights_of_one_whole_or_sharded_and_resume_each_other(visplan):
+    visplan(*command(MUON, "train.steps=2"), "out=mixed")
+    visplan(*command(VLM, "train.lr=0.05"), "out=first")
+    commands = [[*command(*both), f"out=two/{name}"] for name, both in RUNS.items()]
+    commands.append([*command(MUON, SHARDED, "train.steps=4"), "out=mixed"])
+    shares = on_two_ranks(commands)
 
     assert "Resuming from step 4" in visplan(*command(MUON), "out=mixed").err
     alone = {}

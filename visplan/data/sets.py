@@ -160,21 +160,21 @@ class Subset(PuzzleSet):
     """Part of a benchmark is weighted as the benchmark is, so that it estimates the same score."""
 
     def __init__(self, whole: PuzzleSet, indices: Sequence[int]) -> None:
-        self._whole, self._indices = whole, indices
+        self.whole, self._indices = whole, indices
         self.entries = [whole.entries[index] for index in indices]
         self.name, self.rendering = whole.name, whole.rendering
         self.equal_cells, self.splits = whole.equal_cells, whole.splits
 
     def __getitem__(self, index: int) -> Example:
-        return self._whole[self._indices[index]]
+        return self.whole[self._indices[index]]
 
     def puzzle_keys(self) -> list[str]:
-        keys = self._whole.puzzle_keys()
+        keys = self.whole.puzzle_keys()
         return [keys[index] for index in self._indices]
 
     def stamp(self) -> str | None:
-        stamp = self._whole.stamp()
+        stamp = self.whole.stamp()
         return stamp and digest(stamp, *self._indices)
 
     def fingerprint(self) -> str:
-        return digest(super().fingerprint(), self._whole.fingerprint())
+        return digest(super().fingerprint(), self.whole.fingerprint())

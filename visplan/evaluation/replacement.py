@@ -9,9 +9,9 @@ from pathlib import Path
 from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.errors import UserError
 from visplan.common.outputs import OutputFolder
-from visplan.evaluation import results
+from visplan.evaluation import results, writing
 from visplan.evaluation.records import DRAWINGS
-from visplan.evaluation.results import MANIFEST, REPLACEMENT, REPLIES, Results
+from visplan.evaluation.results import MANIFEST, REPLIES, Results
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def folder_for_results(
     out: Path, overwrite: bool, distributed: DistributedContext = SINGLE_PROCESS
 ) -> Iterator[Path]:
     """Yields the folder to write to, which is `out` unless that has results to be replaced."""
-    new = out / REPLACEMENT
+    new = out / writing.REPLACEMENT
     has_results = new.exists() or bool(_folders_of_results(out))
     if not distributed.broadcast(overwrite and has_results):
         yield out
@@ -34,7 +34,7 @@ def folder_for_results(
 
 def require_whole(new: Results) -> None:
     """Refuses to let results with failed attempts replace others."""
-    out = results.destination(new.folder)
+    out = writing.destination(new.folder)
     failed = [record for record in new.records if record["failure"] == "error"]
     if failed and out != new.folder:
         raise UserError(
@@ -46,7 +46,7 @@ def require_whole(new: Results) -> None:
 
 def moved(new: Results) -> Results:
     """Returns the results where they are once `folder_for_results` has ended."""
-    return replace(new, folder=results.destination(new.folder))
+    return replace(new, folder=writing.destination(new.folder))
 
 
 def _folders_of_results(folder: Path) -> list[Path]:
@@ -57,7 +57,7 @@ def _folders_of_results(folder: Path) -> list[Path]:
 def _move_in(new: Path, out: Path) -> None:
     """It copies, so that after a kill the new results are still whole, and are moved in again."""
     for folder in _folders_of_results(new):
-        old = results.destination(folder)
+        old = writing.destination(folder)
         # The answers that `score` was given may be the ones that `eval` saved here.
         is_scoring = "answers" in results.read_manifest(folder)
         answers = () if is_scoring else (DRAWINGS, REPLIES)
@@ -73,3 +73,5 @@ def _copy_files(source: Path, target: Path, pattern: str, stale: list[str]) -> N
         for name in OutputFolder(source).listed(pattern):
             (staging / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(source / name, staging / name)
+        # First, so that not even a kill leaves the old records under the new manifest.
+        OutputFolder(target).remove(results.SUMMARY, results.RECORDS)

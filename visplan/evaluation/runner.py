@@ -20,7 +20,7 @@ from visplan.common.settings import Settings, as_list, check_choices, difference
 from visplan.common.stopping import StoppedError, stop_requests
 from visplan.data.content import Content
 from visplan.data.sets import CachedSet, PuzzleSet
-from visplan.evaluation import results
+from visplan.evaluation import results, writing
 from visplan.evaluation.predictors import Attempter, Predictor, replies_of
 from visplan.evaluation.records import (
     OUTCOME,
@@ -85,7 +85,7 @@ def evaluate(
         _make_attempts(predictor, puzzles, out, settings, progress, distributed)
         finished = None
         if is_main:
-            results.finish(out, puzzles, settings.k, find_leaks=predictor.is_blind)
+            writing.finish(out, puzzles, settings.k, find_leaks=predictor.is_blind)
             finished = Results.read(out)
         finished = distributed.broadcast(finished)
     assert finished is not None
@@ -109,7 +109,7 @@ def _start(
         model["trained_splits"] = list(predictor.trained_splits)
     manifest: dict[str, Any] = {
         "model": model | {"trained_on": predictor.trained_on, **predictor.notes},
-        **results.describe_data(puzzles, content),
+        **writing.describe_data(puzzles, content),
         "sampler": predictor.sampler,
         "runtime": predictor.runtime,
         "strategies": list(settings.strategies),
@@ -121,8 +121,8 @@ def _start(
     elif predictor.is_function:
         kept = _open_function_results(out, manifest, puzzles)
     else:
-        kept = results.open_results(out, manifest, puzzles)
-    results.begin_writing(out, manifest, kept)
+        kept = writing.open_results(out, manifest, puzzles)
+    writing.begin_writing(out, manifest, kept)
     done = {(puzzles.index_of[record["id"]], record["attempt"]) for record in kept}
     return _Progress(done, trained_ids)
 
@@ -185,12 +185,12 @@ def _announce_time(started: float, made: int, left: int) -> None:
 
 def _open_function_results(out: Path, manifest: dict[str, Any], puzzles: PuzzleSet) -> list[Record]:
     try:
-        kept = results.open_results(out, manifest, puzzles)
-    except results.OtherResultsError as error:
+        kept = writing.open_results(out, manifest, puzzles)
+    except writing.OtherResultsError as error:
         stored = error.stored["model"].get("digest")
         if stored == manifest["model"]["digest"] or "sampler" not in error.stored:
             raise
-        raise error.advising(f"{how_to_resume(stored)} {results.START_AGAIN}") from None
+        raise error.advising(f"{how_to_resume(stored)} {writing.START_AGAIN}") from None
     if kept:
         notice(f"Resuming {out}. If what the function depends on has changed, use overwrite.")
     return kept
@@ -205,7 +205,7 @@ def _open_hosted_results(
     if isinstance(stored.get("sampler"), dict):  # it may list settings that were never sent
         unsent = only(stored["sampler"], *predictor.unsent)
         manifest = manifest | {"sampler": manifest["sampler"] | unsent}
-    records = results.open_results(out, manifest, puzzles)
+    records = writing.open_results(out, manifest, puzzles)
     if not records:
         return []
     if not stored["model"].get(CHECKED):
@@ -216,7 +216,7 @@ def _open_hosted_results(
         assert predictor.response_cache is not None
         replies = list(predictor.response_cache.glob(f"{'?' * 16}.json"))
         if len(replies) < len(records) * (1 + len(manifest["strategies"])):
-            raise results.OtherResultsError(out, stored, new_prices)
+            raise writing.OtherResultsError(out, stored, new_prices)
         return []
     return records
 

@@ -13,7 +13,7 @@ from visplan.common.errors import UserError
 from visplan.common.lists import picture_path
 from visplan.common.pictures import PictureError, load_picture
 from visplan.data.sets import PuzzleSet, Subset
-from visplan.evaluation import results
+from visplan.evaluation import results, writing
 from visplan.evaluation.answer_files import match_files
 from visplan.evaluation.answer_lists import Answer, read_answers
 from visplan.evaluation.records import Record, failed_to_run, file_fields, judged
@@ -44,7 +44,7 @@ def score(puzzles: PuzzleSet, answers: Path, out: Path) -> Results:
     manifest = {
         "model": {"name": str(found.source)},
         "answers": str(found.source.absolute()),
-        **results.describe_data(puzzles),
+        **writing.describe_data(puzzles),
         "k": k,
     }
     ids = dict.fromkeys(answer.id for answer in found.answers)
@@ -61,20 +61,20 @@ def score(puzzles: PuzzleSet, answers: Path, out: Path) -> Results:
                     example = puzzles[puzzles.index_of[puzzle_id]]
                     records = [_judge(example, number, own[number], folder) for number in numbers]
                     files.append_json_lines(out / results.RECORDS, records)
-        results.finish(out, puzzles, k, **left_out)
+        writing.finish(out, puzzles, k, **left_out)
     return results.checked(replace(Results.read(out), test_set=puzzles))
 
 
 def _whole_of(puzzles: PuzzleSet) -> PuzzleSet:
     while isinstance(puzzles, Subset):
-        puzzles = puzzles._whole
+        puzzles = puzzles.whole
     return puzzles
 
 
 def _find_answers(path: Path, puzzles: PuzzleSet, out: Path) -> _Found:
     if not path.is_dir():
         return _Found(path, read_answers(path))
-    answers, unused = match_files(path, puzzles.entries, results.destination(out))
+    answers, unused = match_files(path, puzzles.entries, writing.destination(out))
     if answers:
         return _Found(path, answers, unused)
 
@@ -129,15 +129,15 @@ def _start(
     out: Path, manifest: dict[str, Any], puzzles: PuzzleSet, attempts: Attempts, folder: Path
 ) -> set[tuple[str, int]]:
     """Opens `out`, and returns the id and the number of each attempt that it has scored."""
-    kept = results.open_results(out, manifest, puzzles)
+    kept = writing.open_results(out, manifest, puzzles)
     for record in kept:
         number, answers = record["attempt"], attempts.get(record["id"], [])
         if number >= len(answers) or record | _fields_of(answers[number], folder) != record:
             raise UserError(
                 f"{out} holds the scores of other answers: attempt {number} at '{record['id']}' "
-                f"is not what {manifest['model']['name']} gives now. {results.START_AGAIN}"
+                f"is not what {manifest['model']['name']} gives now. {writing.START_AGAIN}"
             )
-    results.begin_writing(out, manifest, kept)
+    writing.begin_writing(out, manifest, kept)
     return {(record["id"], record["attempt"]) for record in kept}
 
 

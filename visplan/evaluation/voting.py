@@ -10,7 +10,7 @@ from visplan.common.console import notice
 from visplan.common.errors import UserError
 from visplan.common.seeds import digest
 from visplan.data.sets import PuzzleSet
-from visplan.evaluation import results
+from visplan.evaluation import results, writing
 from visplan.evaluation.records import (
     OUTCOME,
     USAGE,
@@ -32,7 +32,7 @@ from visplan.models.interface import Reply
 def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
     """Each member's first attempt is its vote. Of tied answers, the earlier member's wins."""
     folders = [folder for member in members for folder in results.find_results(member)]
-    if len(folders) < 2 or results.destination(out).resolve() in map(Path.resolve, folders):
+    if len(folders) < 2 or writing.destination(out).resolve() in map(Path.resolve, folders):
         raise UserError("Give two or more folders of results, and another folder as --out.")
     voters = [_first_attempts(Results.read(folder), puzzles) for folder in folders]
     ballots = [_today(voter, puzzles) for voter in voters]
@@ -54,18 +54,18 @@ def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
         }
         splits = {split for member in models for split in member.get("trained_splits", ["train"])}
         model["trained_splits"] = sorted(splits)
-    manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
+    manifest = {"model": model, **writing.describe_data(puzzles), "k": 1}
     with files.claimed(out):
-        kept = results.open_results(out, manifest, puzzles)
-        results.begin_writing(out, manifest, kept)
+        kept = writing.open_results(out, manifest, puzzles)
+        writing.begin_writing(out, manifest, kept)
         copied = (
             _with_drawing(record, voter, place, puzzles, out)
             for place, (voter, own) in enumerate(zip(voters, ballots, strict=True))
             for record in own
         )
         records = list(map(_decided, grouped(copied, ["id"]).values()))
-        results.begin_writing(out, manifest, records)
-        results.finish(out, puzzles, 1)
+        writing.begin_writing(out, manifest, records)
+        writing.finish(out, puzzles, 1)
     return results.checked(replace(Results.read(out), test_set=puzzles))
 
 

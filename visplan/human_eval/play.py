@@ -14,7 +14,7 @@ from visplan.common.pictures import inlined
 from visplan.common.seeds import Draws, digest
 from visplan.data.prompting import PromptFormat
 from visplan.data.sets import JoinedSet, PuzzleSet, Subset
-from visplan.evaluation import results
+from visplan.evaluation import results, writing
 from visplan.evaluation.records import Record, judged, only, save_answer
 from visplan.human_eval.participants import Participants
 from visplan.human_eval.server import PICTURE_PX, Person, Submission
@@ -56,13 +56,13 @@ class PlaySession:
     def __init__(self, puzzles: PuzzleSet, out: Path, count: int | None) -> None:
         self._puzzles, self._out, self._count = puzzles, out, count
         model = {"name": "people", "digest": "people", "people": True}
-        manifest = {"model": model, **results.describe_data(puzzles), "k": 1}
+        manifest = {"model": model, **writing.describe_data(puzzles), "k": 1}
         try:
-            self._records = results.open_results(out, manifest, puzzles)
-        except results.OtherResultsError as error:
+            self._records = writing.open_results(out, manifest, puzzles)
+        except writing.OtherResultsError as error:
             # People's answers cannot be made again, so nothing offers to replace them.
             raise error.advising("Choose another --out.") from None
-        results.begin_writing(out, manifest, self._records)
+        writing.begin_writing(out, manifest, self._records)
         self.identity = digest(puzzles.fingerprint(), str(out.resolve()))
         self._participants = Participants((r["participant"], r["group"]) for r in self._records)
         self._views: Counter[tuple[str, str]] = Counter()
@@ -145,7 +145,7 @@ class PlaySession:
         if not self._records:
             notice("Nobody has answered yet.")
             return
-        results.finish(self._out, self._puzzles, 1)
+        writing.finish(self._out, self._puzzles, 1)
         present(self._out, self._puzzles)
         # Nobody can skip a puzzle, but a person who stops leaves the last one open.
         code_of = self._participants.code_of

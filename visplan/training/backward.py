@@ -45,7 +45,11 @@ class Backward:
             self.blocks = BlockRunner(model, compiled, may_fall_back=is_auto)
         has_autocast = on_gpu and accelerator.mixed_precision != "no"
         self._casts_lora_inputs = not has_autocast or _has_adapted_encoders(model)
-        self._wrapped = model if settings.sharded else accelerator.prepare(model)
+        # Once DDP has begun to sum gradients, no process can give up a step and repeat it. So on
+        # several GPUs, each first tries its plan alone, and DDP wraps the model after that.
+        self._tries_alone = on_gpu and accelerator.num_processes > 1 and not settings.sharded
+        is_bare = settings.sharded or self._tries_alone
+        self._wrapped = model if is_bare else accelerator.prepare(model)
 
     def compute_gradients(self, samples: list[Sample], step_seed: int) -> Tensor:
         """Leaves the gradients on the weights, and returns the global batch's mean loss."""
@@ -57,14 +61,12 @@ class Backward:
                 return self._sum(self._accumulate(samples, step_seed, weight))
             if self._distributed.world_size == 1:
                 return self._accumulate_with_retries(samples, step_seed, weight)
-            if self.plan is None and self._settings.sharded:
-                self._make_plan(samples, step_seed)
-            elif self.plan is None:
-                # Once DDP has begun to sum gradients, no process can give up and start again.
-                # So each first tries its plan alone.
-                with self._accelerator.no_sync(self._wrapped):
-                    self._accumulate_with_retries(samples, step_seed, weight)
+            if self._tries_alone:
+                self._accumulate_with_retries(samples, step_seed, weight)
                 self._optimizer.zero_grad()
+                self._wrapped, self._tries_alone = self._accelerator.prepare(self._model), False
+            elif self.plan is None:
+                self._make_plan(samples, step_seed)
             return self._sum(self._accumulate(samples, step_seed, weight))
 
     def describe(self) -> str:

@@ -8,6 +8,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from visplan.common.files import config_value
 from visplan.common.hub import is_hub_id
 from visplan.common.publishing import without_paths
+from visplan.common.seeds import digest
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.evaluation.results import MANIFEST, SUMMARY, Results
 from visplan.models.loading import ModelSource
@@ -91,13 +92,14 @@ def _stock_note(
 def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
     """Returns PASS@k in %. The Hub shows no warnings beside it, so doubtful scores stay out."""
     summary, data = results.summary, results.manifest["data"]
-    if summary["errors"] or results.contamination_warnings() or results.verifier_warnings():
+    if summary["bounds"] or results.contamination_warnings() or results.verifier_warnings():
         return []
     # A folder's name is not for publishing, and a part of a benchmark is not the benchmark.
     is_whole = data["name"] in BENCHMARKS and summary["puzzles"] == len(
         open_benchmark(data["name"])
     )
     dataset = data["name"] if is_whole else f"visplan-{'-'.join(results.manifest['verifier'])}"
+    revision = digest(*data["content"].values()) if "content" in data else data["fingerprint"]
     parts: list[tuple[str | None, Any]] = [(None, summary)]
     if len(summary["by_task"]) > 1:
         parts += [(f"{row['task']}-{row['question']}", row) for row in summary["by_task"]]
@@ -108,7 +110,7 @@ def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
             dataset_name=f"{dataset}, {config or 'all'} ({scores['puzzles']} puzzles)",
             dataset_config=config,
             dataset_split="test",
-            dataset_revision=data["fingerprint"],
+            dataset_revision=revision,
             metric_type=name,
             metric_name=f"{name.upper()} (%)",
             metric_value=round(100 * scores[name], 4),

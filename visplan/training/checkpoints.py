@@ -2,10 +2,9 @@
 
 import os
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +106,8 @@ class Checkpoints:
                 return checkpoint
             problem = f"{folder} is damaged, so the run goes back to before it."
             if folder in self._ours("step"):
-                names = (f"damaged-{folder.name}" + f"-{n}" * (n > 1) for n in count(1))
+                first = f"damaged-{folder.name}"
+                names = chain([first], (f"{first}-{number}" for number in count(2)))
                 damaged = next(p for p in map(folder.with_name, names) if not os.path.lexists(p))
                 self._outputs.move(self._name(folder), damaged)
                 problem += f" It is now {damaged}."
@@ -131,14 +131,5 @@ class Checkpoints:
         except DAMAGE:
             return None
 
-    @contextmanager
-    def _written(self, path: Path) -> Iterator[Path]:
-        """torch and safetensors each report a full disk in their own way."""
-        try:
-            with self._outputs.replacing(self._name(path), last=_PROGRESS) as folder:
-                yield folder
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise UserError(
-                f"Cannot write {path}: {str(error).splitlines()[0]}. If the disk is full, free "
-                "some space: the same command then goes on from the last checkpoint."
-            ) from error
+    def _written(self, path: Path) -> AbstractContextManager[Path]:
+        return self._outputs.replacing(self._name(path), last=_PROGRESS)

@@ -74,14 +74,17 @@ class Plan:
         """The first that fits. If none seems to, the smallest is still worth a try."""
         plan = self
         while activations.peak(plan.micro_batch, plan.checkpointed) > _USABLE * free_bytes:
-            if (lower := plan.lowered(blocks=1)) is None:
+            lower = plan.lowered(blocks=1)
+            if lower is None:
                 break
             plan = lower
         return plan
 
     def __str__(self) -> str:
-        blocks = f", with {self.checkpointed} of {self.most_checkpointed} blocks checkpointed"
-        return f"micro-batches of {self.micro_batch}" + blocks * bool(self.most_checkpointed)
+        text = f"micro-batches of {self.micro_batch}"
+        if self.most_checkpointed:
+            text += f", with {self.checkpointed} of {self.most_checkpointed} blocks checkpointed"
+        return text
 
 
 def has_blocks(model: Model) -> bool:

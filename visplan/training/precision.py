@@ -10,10 +10,7 @@ from visplan.models.settings import Precision
 
 
 def make_accelerator(precision: Precision, unused_weights: bool = False) -> Accelerator:
-    # No buffer changes in training, and processes may differ in their number of forward passes.
-    ddp = DistributedDataParallelKwargs(
-        find_unused_parameters=unused_weights, broadcast_buffers=False
-    )
+    ddp = DistributedDataParallelKwargs(find_unused_parameters=unused_weights)
     mixed_precision = choose_precision(precision, best_device()).replace("fp32", "no")
     accelerator = Accelerator(mixed_precision=mixed_precision, kwargs_handlers=[ddp])
     # A launcher's own setting would divide the loss again. We use train.accumulation.

@@ -15,7 +15,7 @@ from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format
 from visplan.common.outputs import OutputFolder
 from visplan.common.versions import software_versions
-from visplan.evaluation import results
+from visplan.evaluation.result_files import recognised
 from visplan.evaluation.run_files import (
     BASE_EVAL,
     CHECKPOINT_FILES,
@@ -93,7 +93,8 @@ class RunFolder:
         started = files.config_value(self.path / _MARKER, "config")
         if started and (self.path / _CONFIG).is_file():
             with suppress(UserError):
-                yield from [_CONFIG] * (files.read_text(self.path / _CONFIG) == to_yaml(started))
+                if files.read_text(self.path / _CONFIG) == to_yaml(started):
+                    yield _CONFIG
         for kind in ("step", "best"):
             yield from (f"checkpoints/{kind}-{'[0-9]' * 8}/{name}" for name in CHECKPOINT_FILES)
         for folder in (self.base, self.final):
@@ -185,7 +186,7 @@ class RunFolder:
         """A run that goes on keeps the result that it had."""
         earlier = self.path / "earlier" / f"step-{last_step:08}"
         metadata = ModelMetadata.read(self.final)
-        tests = list(map(results.recognised, results_of_tests(self.path)))
+        tests = list(map(recognised, results_of_tests(self.path)))
         if not (any(test.listed("*") for test in tests) or self.outputs.listed(self.final.name)):
             return
         for test in tests:

@@ -8,9 +8,10 @@ from accelerate.utils.memory import clear_device_cache
 from visplan.common.distributed import DistributedContext
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.predictors import predictor_of
-from visplan.evaluation.results import SUMMARY, OtherResultsError, Results
+from visplan.evaluation.results import SUMMARY, Results
 from visplan.evaluation.run_files import BASE_EVAL, EVAL, MAIN_TEST, place_of_test
 from visplan.evaluation.runner import evaluate
+from visplan.evaluation.writing import OtherResultsError
 from visplan.models.loading import load_to_answer
 from visplan.reports.page import write_page
 from visplan.training.config import RunConfig
