@@ -26,10 +26,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+import visplan
 from visplan.common.parallel import usable_cores
 from visplan.data import open_data
+from visplan.data.content import Content
 from visplan.data.generated import EndlessStream
 from visplan.data.parquet import to_row
+from visplan.data.sets import CachedSet
 from visplan.evaluation.scoring import score
 from visplan.puzzles import verify
 from visplan.puzzles.maze.shapes import SHAPES
@@ -151,6 +154,20 @@ def scoring() -> Iterator[Line]:
         yield f"Score {len(rows)} answers to AMAZE mazes{when}", ours, "AMAZE's scorer", theirs
 
 
+def identifying(count: int) -> Line:
+    """The evaluation is the quickest that there is: the oracle, with one attempt at each maze."""
+    with TemporaryDirectory() as folder:
+        data = Path(folder, "data")
+        visplan.generate("maze", size=8, count=count, split="test", out=data)
+        return compared(
+            f"Identifying {count} mazes by content, with decoding",
+            lambda _: Content.of(CachedSet(open_data(data))),
+            "their whole evaluation",
+            lambda number: visplan.evaluate("oracle", data, k=1, out=Path(folder, str(number))),
+            repeats=3,
+        )
+
+
 def boards(task: str, size: int) -> Line:
     stream = EndlessStream([puzzle_settings({"task": task, "size": size})], "test")
     picture = stream[0].image
@@ -236,6 +253,7 @@ STAGES: dict[str, Callable[[], Iterator[Line]]] = {
     "boards": lambda: map(boards, ("queens", "queens", "jigsaw", "keydoor"), (10, 12, 3, 7)),
     "verifying": lambda: chain.from_iterable(verifying(*puzzle) for puzzle in _VERIFIED),
     "scoring": scoring,
+    "identifying": lambda: map(identifying, (20, 200)),
     "starting": starting,
     "training": lambda: map(training, _RECIPES, _RECIPES.values()),
     "sampling": lambda: map(sampling, ("maze", "queens"), (16, 10)),

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _MOST_PICTURES = 20_000
-_MOST_SHOWN, _PANEL_PX, _CAPTION_PX = 100, 256, 40
+_MOST_SHOWN = 100
 
 
 def generate(
@@ -293,6 +293,7 @@ def show(
     from visplan.data.sources import as_example
     from visplan.evaluation.records import as_answer
     from visplan.evaluation.results import Results
+    from visplan.reports.contact_sheet import contact_sheet
 
     if not 1 <= count <= _MOST_SHOWN:
         raise UserError(f"count should be from 1 to {_MOST_SHOWN}, not {count}.")
@@ -320,34 +321,12 @@ def show(
             is_drawn = task_named(example.task).form(example.question) == "drawn"
             target = example.target_image if is_drawn else example.target_text
             columns.append((example, target or "", "solution"))
-    return _contact_sheet(columns)
+    return contact_sheet(columns)
 
 
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]
-
-
-def _contact_sheet(columns: Sequence[tuple[Any, Any, str]]) -> Image.Image:
-    from textwrap import fill
-
-    from PIL import Image, ImageDraw, ImageOps
-
-    across, width, height = min(4, len(columns)), _PANEL_PX + 16, _PANEL_PX + _CAPTION_PX
-    sheet = Image.new("RGB", (across * width, -(-len(columns) // across) * 2 * height), "white")
-    draw = ImageDraw.Draw(sheet)
-    for number, (example, answer, caption) in enumerate(columns):
-        title = f"{example.task} ({example.question}), {example.shape} {example.size}"
-        for half, (panel, label) in enumerate([(example.image, title), (answer, caption)]):
-            left, top = number % across * width + 8, (number // across * 2 + half) * height
-            draw.text((left, top + _CAPTION_PX / 3), label, "black", font_size=15)
-            corner = left, top + _CAPTION_PX
-            if isinstance(panel, str):  # its end, where the answer is
-                ending = panel[-400:].encode(errors="replace").decode()
-                draw.multiline_text(corner, fill(ending, 34), "black", font_size=13)
-            else:
-                sheet.paste(ImageOps.contain(panel, (_PANEL_PX, _PANEL_PX)), corner)
-    return sheet
 
 
 def _path(given: object) -> Path:

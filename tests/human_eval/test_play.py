@@ -22,7 +22,7 @@ from visplan.common.errors import UserError
 from visplan.common.files import write_json_lines
 from visplan.data import open_data
 from visplan.data.sets import JoinedSet
-from visplan.evaluation.predictors import open_baseline
+from visplan.evaluation.baselines import open_baseline
 from visplan.evaluation.runner import EvalSettings, evaluate
 from visplan.human_eval.play import PlaySession, playable
 from visplan.human_eval.review import ReviewSession, agreement

@@ -28,8 +28,8 @@ from visplan.common.pictures import data_uri, load_picture, png_bytes
 from visplan.data import open_data
 from visplan.data.prompting import PromptFormat
 from visplan.data.sets import PuzzleSet
+from visplan.evaluation.eval_config import asked_as
 from visplan.evaluation.metrics import Estimate, estimate_mean
-from visplan.evaluation.predictors import asked_as
 from visplan.evaluation.records import judged
 from visplan.evaluation.selection import Selection
 from visplan.evaluation.summary import CELL, weighted_puzzles

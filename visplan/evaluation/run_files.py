@@ -17,6 +17,11 @@ MAIN_TEST = "test"  # the name of `data.test` beside the other test sets
 _CHECKPOINT = re.compile(r"(?:step|best|checkpoint)-(\d+)")
 # These change where a run is kept, how it is logged or tested, and not what it learns.
 _NOT_LEARNT = ("seed", "out", "eval", "tracking")
+# These keys of `train` change how a run is carried out or where it stops, and not its steps so far.
+FREE_TRAIN_KEYS = {
+    *("steps", "epochs", "schedule_steps", "checkpoint_every", "keep_checkpoints", "workers"),
+    *("cache_gb", "accumulation", "sharded", "gradient_checkpointing", "compile", "attention"),
+}
 
 
 def place_of_test(run: Path, name: str) -> Path:
@@ -58,7 +63,8 @@ def find_checkpoint(model: object) -> Path | None:
         return None
     path = Path(model).expanduser()
     path = path.resolve() if path.exists() else path.absolute()
-    if not (is_checkpoints_folder(path.parent) and (named := _CHECKPOINT.fullmatch(path.name))):
+    named = _CHECKPOINT.fullmatch(path.name)
+    if not (named and is_checkpoints_folder(path.parent)):
         return None
     if path.is_dir():
         return path
@@ -108,8 +114,11 @@ def describe_run(model: Path) -> dict[str, Any] | None:
     if config["model"]["base"] is not None:  # or else the seed draws the first weights
         learnt_from["base_weights"] = inputs["base_weights"]
     learnt_from |= {key: each for key, each in inputs.get("data", {}).items() if "test" not in key}
+    train = {key: each for key, each in config["train"].items() if key not in FREE_TRAIN_KEYS}
+    recipe = [{**settings, "train": train, "validation": None}, learnt_from]
     return {
         "name": run.name,
+        "recipe": digest(json.dumps(recipe, sort_keys=True)),  # the same after every resume
         "settings": digest(json.dumps([settings, learnt_from], sort_keys=True)),
         "seed": config["seed"],
         "checkpoint": int(step[1]) if step else None,

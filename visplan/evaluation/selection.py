@@ -43,7 +43,9 @@ class Selection(Settings):
     def __str__(self) -> str:
         given = self.model_dump(exclude_none=True, exclude={"limit"})
         parts = [f"{name} {','.join(map(str, values))}" for name, values in given.items()]
-        return "; ".join(parts + [f"a sample of {self.limit}"] * bool(self.limit))
+        if self.limit:
+            parts.append(f"a sample of {self.limit}")
+        return "; ".join(parts)
 
     def matching(self, entries: Sequence[Entry], asked: Callable[[Entry], str]) -> list[int]:
         """A question goes by its stored name, or else by the one under which it is `asked`."""

@@ -6,8 +6,10 @@ from typing import Any
 
 from visplan.common import files
 from visplan.common.console import warn
+from visplan.common.content import changes_since
 from visplan.common.errors import UserError, check_format
 from visplan.common.outputs import OutputFolder
+from visplan.evaluation.records import only
 from visplan.evaluation.results import MANIFEST, REPLIES, REPLY_FILES, SUMMARY, Results
 from visplan.evaluation.summary import Scores
 from visplan.reports import text
@@ -38,7 +40,8 @@ def take_folder(out: Path) -> None:
 
 
 def _is_recognised(out: Path) -> bool:
-    if is_ours := OutputFolder(out).recognise(_MARKER, _KEYS, [*_FILES, *REPLY_FILES]):
+    is_ours = OutputFolder(out).recognise(_MARKER, _KEYS, [*_FILES, *REPLY_FILES])
+    if is_ours:
         check_format(files.config_value(out / _MARKER, "format"), FORMAT, str(out))
     return is_ours
 
@@ -62,26 +65,25 @@ def rewrite_tables(out: Path) -> None:
 
 def with_earlier_steps(by_step: Mapping[int, Results], out: Path) -> dict[int, Results]:
     """A curve keeps the steps whose checkpoints the run has deleted since, if all else agrees."""
-    latest = by_step[max(by_step)]
+    latest = _what_was_asked(by_step[max(by_step)])
+    found = dict(by_step)
+    for step in set(files.config_value(out / _MARKER, "curve") or ()) - set(by_step):
+        folder = out / RESULTS / step_name(step)
+        if (folder / SUMMARY).exists():
+            earlier = Results.read(folder)
+            if not changes_since(_what_was_asked(earlier), latest):
+                found[step] = earlier
+    return dict(sorted(found.items()))
 
-    def asked(results: Results) -> object:
-        manifest, run = results.manifest, results.manifest["model"]["run"]
-        settings = [manifest[key] for key in ("sampler", "runtime", "seed")]
-        return run["name"], run["seed"], manifest["data"]["fingerprint"], settings
 
-    def has_other_content(results: Results) -> bool:
-        content = latest.manifest["data"]["content"]
-        return bool(results.manifest["data"].get("content", content) != content)
-
-    steps = set(files.config_value(out / _MARKER, "curve") or ()) - set(by_step)
-    folders = {step: out / RESULTS / step_name(step) for step in steps}
-    earlier = {step: Results.read(f) for step, f in folders.items() if (f / SUMMARY).exists()}
-    kept = {
-        step: results
-        for step, results in earlier.items()
-        if asked(results) == asked(latest) and not has_other_content(results)
+def _what_was_asked(results: Results) -> dict[str, Any]:
+    manifest = results.manifest
+    return {
+        **only(manifest, "sampler", "runtime", "seed"),
+        **only(manifest["data"], "fingerprint", "content"),
+        **only(manifest["model"]["run"], "name", "recipe"),
+        "training seed": manifest["model"]["run"]["seed"],
     }
-    return dict(sorted({**kept, **by_step}.items()))
 
 
 def _rows(label: Row, results: Results) -> Iterator[Row]:

@@ -16,7 +16,8 @@ from visplan.data import open_data
 from visplan.data.generated import BENCHMARKS
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation import runner
-from visplan.evaluation.predictors import EvalConfig, Loader, Predictor, asked_as
+from visplan.evaluation.eval_config import EvalConfig, Loader, asked_as
+from visplan.evaluation.predictors import Predictor
 from visplan.evaluation.replacement import folder_for_results, moved, require_whole
 from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import find_checkpoint, is_checkpoints_folder

@@ -5,6 +5,7 @@ from typing import Any
 from visplan.common.content import changes_since
 from visplan.common.errors import UserError
 from visplan.common.settings import differences
+from visplan.evaluation.run_files import FREE_TRAIN_KEYS
 from visplan.models.model import Model
 from visplan.training.config import RunConfig
 from visplan.training.dataloader import RunData
@@ -20,10 +21,7 @@ _FREE: Any = {
     "tracking": True,
     "model": {"base"},  # its files are compared instead
     "data": {"other_tests"},
-    "train": {
-        *("steps", "epochs", "schedule_steps", "checkpoint_every", "keep_checkpoints", "workers"),
-        *("cache_gb", "accumulation", "sharded", "gradient_checkpointing", "compile", "attention"),
-    },
+    "train": FREE_TRAIN_KEYS,
     "validation": {"patience", "samples"},
 }
 
