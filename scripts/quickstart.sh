@@ -4,5 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# The install compiles nothing, so Python must keep the modules that it compiles on import.
+unset PYTHONDONTWRITEBYTECODE
 scripts/install.sh
 exec .venv/bin/visplan train quickstart "$@"

@@ -15,9 +15,9 @@ if [ -n "${missing[*]-}" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/nul
       >/dev/null || echo "They could not be installed." >&2
   } &
 fi
-# Compiling only the modules that are imported saves minutes, provided that the result is kept.
+# The install compiles nothing, so Python must keep the modules that it compiles on import.
 unset PYTHONDONTWRITEBYTECODE
-scripts/install.sh dev --no-compile
+scripts/install.sh dev
 wait
 
 exec .venv/bin/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m "not slow" "$@"

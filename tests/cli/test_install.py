@@ -1,11 +1,17 @@
-"""A real `pip install` into an empty environment. Each needs a package index and several GB."""
+"""The lock file, the wheel, and real installs into an empty environment."""
 
 import os
 import re
 import shutil
 import subprocess
+import tomllib
+import zipfile
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.helpers import ROOT, json_in, python
 from visplan.common.errors import EXTRAS
@@ -14,6 +20,63 @@ SHORT = ["train.steps=2", "data.validation=null", "data.test=mazes"]
 OUR_LINES = (
     r"Starting in |Training|Saved the weights |Evaluating|Expected time|Generating |Warning: "
 )
+
+
+def locked_versions():
+    versions = {}
+    for line in (ROOT / "requirements.lock").read_text().splitlines():
+        if not line.startswith("#"):
+            pin = Requirement(line)
+            (specifier,) = pin.specifier
+            assert specifier.operator == "==", line
+            versions.setdefault(pin.name, []).append(Version(specifier.version))
+    return versions
+
+
+def test_the_lock_has_a_version_within_each_range_that_the_scripts_install():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    locked = locked_versions()
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["dev"]]
+    while wanted:
+        requirement = Requirement(wanted.pop())
+        if requirement.name == "visplan":
+            for extra in requirement.extras:
+                wanted += project["optional-dependencies"][extra]
+            continue
+        versions = locked[canonicalize_name(requirement.name)]
+        assert all(version in requirement.specifier for version in versions), requirement
+
+
+def test_the_lock_names_no_index_and_no_build_that_only_one_index_has():
+    assert not re.search(r"/|@|--\S*(index|links)", (ROOT / "requirements.lock").read_text())
+    assert not any(version.local for each in locked_versions().values() for version in each)
+
+
+def test_the_wheel_has_every_file_and_trains_away_from_the_checkout(tmp_path):
+    site = tmp_path / "site"
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
+        archive.extractall(site)
+    places = {"visplan": "visplan", "configs": "visplan/configs", "slurm": "visplan/slurm"}
+    for folder, place in places.items():
+        assert files_in(site / place) >= files_in(ROOT / folder)
+
+    # The checkout is installed too, so the script shows which copy it ran and read.
+    script = (
+        "import visplan.cli; from visplan.training.config import find_config; "
+        "print(visplan.__file__); print(find_config('quickstart')); visplan.cli.main()"
+    )
+    short = ["train.steps=2", "data.validation=null", "data.test={task: maze, size: 4, count: 1}"]
+    done = python("-c", script, "train", "quickstart", *short, cwd=tmp_path, PYTHONPATH=str(site))
+    assert all(Path(path).is_relative_to(site) for path in done.out.splitlines()[:2])
+    assert "PASS@1" in done.out
+    assert [line for line in done.err.splitlines() if not re.match(OUR_LINES, line)] == []
+    assert (tmp_path / "runs/quickstart/eval/report.html").is_file()
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder) for path in files}
 
 
 def wheel(folder):
@@ -40,6 +103,7 @@ def environment(tmp_path):
 def test_an_installed_visplan_trains_and_evaluates_outside_the_checkout(
     source, environment, tmp_path
 ):
+    """Each needs a package index and several GB."""
     (work := tmp_path / "my work").mkdir()
     variables = os.environ.copy()
     for name in ("PYTHONPATH", "TORCHDYNAMO_DISABLE"):

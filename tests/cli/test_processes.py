@@ -1,15 +1,12 @@
-"""The product as users start it: launchers, the wheel and the Hub, in real processes."""
+"""The product as users start it: launchers and the Hub, in real processes."""
 
 import os
-import re
 import runpy
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.cli.test_install import OUR_LINES
 from tests.helpers import ROOT, json_in, python, scores_in
 
 MAZES = "maze --size 4 --count 3 --cell-px 12 --split test --workers 1 --out".split()
@@ -60,31 +57,6 @@ def test_help_generate_and_score_never_import_torch(visplan, tmp_path):
     assert "cyclopts" in imported
     assert "torch" not in imported
     assert json_in("scored/summary.json")["pass@1"] == 1
-
-
-@pytest.mark.slow
-def test_the_wheel_trains_the_quickstart_outside_the_checkout(tmp_path):
-    python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT, cwd=tmp_path)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    installed = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path / "site")}
-    place = "from visplan.training.config import *; print(find_config('quickstart'))"
-    assert Path(python("-c", place, **installed).out.strip()).is_relative_to(tmp_path / "site")
-    short = ["train.steps=2", "data.validation=null", "data.test={task: maze, size: 4, count: 1}"]
-    done = python("-m", "visplan", "train", "quickstart", *short, **installed)
-    assert "PASS@1" in done.out
-    assert [line for line in done.err.splitlines() if not re.match(OUR_LINES, line)] == []
-    assert (tmp_path / "runs/quickstart/eval/report.html").is_file()
-    needed = (
-        "visplan/models/shipped",
-        "visplan/human_eval",
-        "visplan/reports",
-        "visplan/training",
-        "slurm",
-    )
-    for path in (file for folder in needed for file in (ROOT / folder).rglob("*.*")):
-        inside = str(path.relative_to(ROOT)).removeprefix("visplan/")
-        assert path.suffix == ".pyc" or (tmp_path / "site/visplan" / inside).is_file()
 
 
 @pytest.mark.parametrize(
