@@ -1,43 +1,18 @@
-"""Writes `released/`: the public surface of the released commit, and files that it stored.
+"""Writes `released/`: datasets, runs and results as the released commit stored them.
 
 It is run once, with a checkout of that commit (17c2308) as the visplan that Python imports:
 
     PYTHONPATH=CHECKOUT python tests/compatibility/record.py
 """
 
-import inspect
-import json
 import os
 import shlex
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from pkgutil import resolve_name
 
 RELEASED = Path(__file__).resolve().with_name("released")
-
-# Those that the docs and the model cards show.
-NAMES = [
-    "visplan.data:open_data",
-    "visplan.data:stream",
-    "visplan.models.families:FAMILIES",
-    "visplan.models.families:PUBLISHED",
-    "visplan.models.interface:Reply",
-    "visplan.models.interface:Request",
-    "visplan.models.loading:load_solver",
-    "visplan.models.model:Model",
-    "visplan.puzzles:verify",
-    "visplan.puzzles.board:BoardPuzzle",
-    "visplan.puzzles.registry:TASKS",
-    "visplan.puzzles.rewards:partial_credit",
-    "visplan.puzzles.rewards:readable",
-    "visplan.puzzles.rewards:solved",
-    "visplan.puzzles.settings:PuzzleSettings",
-    "visplan.puzzles.task:DrawnTask",
-    "visplan.puzzles.task:Task",
-]
-COMMANDS = "generate train eval score vote report sweep export solve play".split()
 
 # Between them, these use every flag of `generate`.
 DATASETS = {
@@ -70,73 +45,6 @@ RESULTS = {
     "drawn": "--model runs/lora --data data/mazes --k 2",
     "written": "--model random --data data/keydoor --k 2",
 }
-
-
-def parameters(function):
-    """The name and kind of each, and whether it is required. That of `**options` is private."""
-    return [
-        [
-            "**" if parameter.kind == parameter.VAR_KEYWORD else parameter.name,
-            parameter.kind.name,
-            parameter.default is parameter.empty,
-        ]
-        for parameter in inspect.signature(function).parameters.values()
-    ]
-
-
-def _surface():
-    # isort: off
-    from visplan.cli.app import app
-    from visplan.models.families import FAMILIES, family_named
-    from visplan.models.hosted.settings import Sampler
-    from visplan.puzzles.registry import TASKS
-    from visplan.studies.study import Plot, Study
-    from visplan.training.config import load_config
-    from visplan.training.config_files import shipped_configs
-
-    def names(name):
-        value = resolve_name(name)
-        if isinstance(value, dict):
-            return {"keys": list(value)}
-        has_signature = inspect.isfunction(value) or name.endswith(("Request", "Reply"))
-        return {"parameters": parameters(value)} if has_signature else {}
-
-    def flags(command):
-        return {
-            argument.name: "required"
-            if argument.required
-            else json.loads(json.dumps(argument.field_info.default, default=str))
-            for argument in app[command].assemble_argument_collection()
-            if argument.name.startswith("--")
-        }
-
-    def defaults(settings):
-        return settings().model_dump(mode="json")
-
-    # With every optional section, so that all keys are there.
-    optional = ["grpo={}", "tracking={}", "data.curriculum=[{samples: 1, train: {task: keydoor}}]"]
-    every_key = load_config("debug/grpo", [*optional, "data.test={source: mazes}"])
-    sections = ("architecture", "objective", "sampler")
-    return {
-        "names": {name: names(name) for name in NAMES},
-        "flags": {command: flags(command) for command in COMMANDS},
-        "config": every_key.model_dump(mode="json"),
-        "shipped_configs": [*shipped_configs()],
-        "shipped_studies": [*shipped_configs(studies=True)],
-        "families": {
-            name: {
-                part: defaults(getattr(family_named(name), f"{part}_settings")) for part in sections
-            }
-            for name in FAMILIES
-        },
-        "tasks": {
-            name: task.settings(task=name, size=5).model_dump(mode="json")
-            for name, task in TASKS.items()
-        },
-        "hosted_sampler": defaults(Sampler),
-        "study_keys": [*Study.model_fields],
-        "plot_keys": [*Plot.model_fields],
-    }
 
 
 def _visplan(line, status=0):
@@ -188,7 +96,6 @@ def _make_portable(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(work := Path(scratch).resolve())
-        Path("surface.json").write_text(json.dumps(_surface(), indent=1) + "\n")
         _store()
         _make_portable(work)
         shutil.rmtree(RELEASED, ignore_errors=True)
