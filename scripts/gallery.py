@@ -34,6 +34,12 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
         for question in ("verify", "locate", "diagnose", "plan")
     },
 }
+WITH_REASONING = {
+    ("maze", "path"),
+    ("queens", "solve"),
+    ("jigsaw", "position"),
+    ("keydoor", "verify"),
+}
 _SHAPED = ("snaking", "straight", "tiny", "background")
 STYLES: dict[tuple[str, str], list[dict[str, Any]]] = {
     ("maze", "printed"): [
@@ -75,18 +81,18 @@ def sheet_of(rows: list[list[Image.Image | None]]) -> Image.Image:
 
 def section(task: str, question: str, folder: Path) -> str:
     examples = examples_of(SHOWN.get((task, question), [{}]), task=task, question=question)
+    first = examples[0]
     file = f"pictures/{task}-{question}.webp"
-    first, is_drawn = examples[0], TASKS[task].form(question) == "drawn"
-    rows: list[list[Image.Image | None]] = [
-        [example.image for example in examples],
-        [example.target_image for example in examples],
-    ]
-    sheet_of(rows if is_drawn else rows[:1]).save(folder / file, quality=80)
-    answer = "" if is_drawn else f"Answer: `{first.target_text}`\n\n"
-    return (
-        f"## {task}: `{question}`\n\n![{task}, {question}]({file})\n\n> {first.prompt}\n\n{answer}"
-        f"<details><summary>Reasoning</summary>\n\n```text\n{first.reasoning}\n```\n\n</details>\n"
-    )
+    paragraphs = [f"## {task}: `{question}`", f"![{task}, {question}]({file})", f"> {first.prompt}"]
+    rows: list[list[Image.Image | None]] = [[example.image for example in examples]]
+    if TASKS[task].form(question) == "drawn":
+        rows.append([example.target_image for example in examples])
+    else:
+        paragraphs.append(f"Answer: `{first.target_text}`")
+    if (task, question) in WITH_REASONING:
+        paragraphs.append(f"Its reasoning:\n\n```text\n{first.reasoning}\n```")
+    sheet_of(rows).save(folder / file, quality=80)
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def style_section(task: str, style: str, folder: Path) -> str:
@@ -95,24 +101,27 @@ def style_section(task: str, style: str, folder: Path) -> str:
     rows: list[list[Image.Image | None]] = [[example.image for example in examples]]
     if task == "maze":
         rows.append([example.target_image for example in examples])
-        text = f"> {examples[0].prompt}"
-    else:
-        text = f"From left to right, `--regions` is {', '.join(f'`{kind}`' for kind in _SHAPED)}."
     sheet_of(rows).save(folder / file, quality=80)
-    return f"## {task} with `--style {style}`\n\n![{task}, {style}]({file})\n\n{text}\n"
+    return f"### {task} with `--style {style}`\n\n![{task}, {style}]({file})\n"
 
 
 def main(folder: Path) -> None:
     (folder / "pictures").mkdir(parents=True, exist_ok=True)
     opening = (
         "# Gallery\n\n`python scripts/gallery.py` writes this page. The text is that of each "
-        "row's first picture, and drawn answers stand under their puzzles.\n"
+        "row's first picture, and drawn answers stand under their puzzles. "
+        "Every question has a reasoning trace, and one is shown for each task.\n"
     )
     sections = [
         section(name, question, folder)
         for name, task in TASKS.items()
         for question in task.settings.questions
     ]
+    regions = ", ".join(f"`{kind}`" for kind in _SHAPED)
+    sections.append(
+        "## Styles\n\nA maze's prompt names its ends as they are drawn. "
+        f"From left to right, the boards' `--regions` are {regions}.\n"
+    )
     sections += [style_section(task, style, folder) for task, style in STYLES]
     write_text(folder / "gallery.md", "\n".join([opening, *sections]))
 
