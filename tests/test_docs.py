@@ -1,3 +1,5 @@
+import ast
+import inspect
 import re
 import shlex
 import tomllib
@@ -11,7 +13,10 @@ from tests.helpers import QUESTIONS, ROOT, python
 from visplan import __version__
 from visplan.cli.app import app
 from visplan.common.errors import UserError
+from visplan.models.model import Model
+from visplan.puzzles import DrawnTask, PuzzleSettings
 from visplan.studies.study import load_study
+from visplan.training.algorithms.supervised import Supervised
 from visplan.training.config import load_config
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,8 +41,8 @@ def check(line):
     ):
         assert (ROOT / path).exists()
     if program == "accelerate":
-        script, *words = dropwhile(lambda word: not word.endswith(".py"), words)
-        words = [LAUNCHERS[script], *words]
+        script, *words = dropwhile(lambda word: word not in (*LAUNCHERS, "visplan"), words)
+        words = words if script == "visplan" else [LAUNCHERS[script], *words]
     elif program == "slurm/submit.sh":
         words = list(dropwhile(lambda word: word.startswith("-"), words))
         assert (ROOT / f"slurm/{words[0]}.sbatch").exists()
@@ -69,7 +74,11 @@ def test_a_command_that_has_gone_stale_is_noticed(line):
 
 
 def test_the_python_examples_run(capsys):
-    examples = [block for block in blocks("python") if "from visplan" in block]
+    examples = [
+        block
+        for block in blocks("python")
+        if block.startswith(("from ", "import ")) and "from visplan" in block
+    ]
     assert len(examples) == 3
     for example in examples:
         exec(example, {})
@@ -121,3 +130,14 @@ def test_links_to_sections_name_their_headings():
         assert section in [
             re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
         ], page
+
+
+@pytest.mark.parametrize("base", [PuzzleSettings, DrawnTask, Model, Supervised])
+def test_the_signatures_for_plugins_are_those_of_the_base_classes(base):
+    (block,) = (each for each in blocks("python") if f"({base.__name__}):" in each)
+    (example,) = (node for node in ast.parse(block).body if isinstance(node, ast.ClassDef))
+    methods = {node.name: node for node in example.body if isinstance(node, ast.FunctionDef)}
+    assert set(getattr(base, "__abstractmethods__", ())) <= set(methods)
+    for name in set(methods) - {"__init__"}:
+        documented = [argument.arg for argument in methods[name].args.args]
+        assert documented == list(inspect.signature(getattr(base, name)).parameters)
