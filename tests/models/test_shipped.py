@@ -1,5 +1,6 @@
 """The weights inside the package."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -7,24 +8,38 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import contents, generated, json_in
+from visplan.common.content import picture_digest
 from visplan.data import open_data
 from visplan.models.interface import Request
 from visplan.models.loading import SHIPPED, ModelSource, load_model, load_solver, model_folder
 from visplan.puzzles import verify
-from visplan.puzzles.maze.shapes import SHAPES
 from visplan.training.config import load_config
 
-PUZZLES = {
-    "maze": {"shape": ",".join(SHAPES), "size": 6, "count": 3},
-    "queens": {"size": "6,8", "count": 6},
+HEXAGONS = {"shape": "hexagon", "algorithm": "prim", "ends": "farthest-rim"}
+HARDENED = {"style": "game", "regions": "straight,snaking", "hardening": 100}
+# A damaged solver still solves easy puzzles, so these are large or unusually drawn. Each of those
+# with a seed was chosen because it fails with one view, or without restarts.
+HARD_PUZZLES = {
+    "maze": [
+        {**HEXAGONS, "size": 12, "count": 6},
+        {"shape": "circle", "ends": "vertical", "size": 10, "count": 4},
+        {"shape": "square,triangle", "ends": "vertical", "size": 16, "count": 4},
+        {"shape": "square,hexagon,triangle", "size": 7, "style": "mixed", "count": 4},
+        *({**HEXAGONS, "size": 10, "count": 1, "seed": seed} for seed in (2, 22, 31, 68)),
+    ],
+    "queens": [
+        {"size": 10, "count": 10},
+        {"size": 11, "style": "mixed", "regions": "snaking,background", "count": 20},
+        *({**HARDENED, "size": 12, "count": 1, "seed": seed} for seed in (5, 17, 58)),
+    ],
 }
-every_task = pytest.mark.parametrize("task", PUZZLES)
+every_task = pytest.mark.parametrize("task", HARD_PUZZLES)
 
 
 def share_solved(task, examples, version=""):
-    replies = load_solver(f"visplan-{task}{version}").answer(
-        [Request(example.image, example.prompt, 0) for example in examples]
-    )
+    # One seed for all would show the maze solver every puzzle in the same views.
+    requests = [Request(each.image, each.prompt, int(each.key[:8], 16)) for each in examples]
+    replies = load_solver(f"visplan-{task}{version}").answer(requests)
     verdicts = [
         verify(example, reply.answer) for example, reply in zip(examples, replies, strict=True)
     ]
@@ -40,14 +55,22 @@ def test_it_is_small_and_samples_as_its_config_says(name):
 
 
 @every_task
-@pytest.mark.parametrize("style", ["plain", "mixed"])
-@pytest.mark.slow
-def test_it_solves_puzzles_that_it_never_saw(task, style):
-    puzzles = generated(task, style=style, cell_px=36, **PUZZLES[task])
-    assert (
-        load_model(f"visplan-{task}").training_keys.describe(puzzles.puzzle_keys())["overlap"] == 0
-    )
-    assert share_solved(task, list(puzzles)) >= 0.75
+def test_the_weights_are_those_that_the_docs_give_figures_for(task):
+    """Slightly different weights would solve the next test's puzzles too."""
+    weights = model_folder(f"visplan-{task}") / "diffusion_pytorch_model.safetensors"
+    measured = {"maze": "eae18fdbc18426df", "queens": "bf8a0efd42989484"}[task]
+    assert hashlib.sha256(weights.read_bytes()).hexdigest()[:16] == measured
+
+
+@every_task
+def test_it_solves_hard_puzzles_that_it_never_saw(task):
+    trained_on = load_model(f"visplan-{task}").training_keys
+    examples = []
+    for settings in HARD_PUZZLES[task]:
+        examples.extend(generated(task, cell_px=32, **settings))
+    assert not any(trained_on.includes(each.key, picture_digest(each.image)) for each in examples)
+    # All are solved. One failure is allowed, because processors round differently.
+    assert share_solved(task, examples) >= (len(examples) - 1) / len(examples)
 
 
 @every_task
