@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from visplan.evaluation.results import Results, load_results
     from visplan.models.families import register_family
     from visplan.puzzles import register_task
-    from visplan.training.algorithms import register_algorithm
+    from visplan.training.registry import register_algorithm
 
 __version__ = "0.1.0"
 
@@ -48,7 +48,7 @@ __all__ = [
 _MODULES = dict.fromkeys(__all__, "api") | {
     "Results": "evaluation.results",
     "load_results": "evaluation.results",
-    "register_algorithm": "training.algorithms",
+    "register_algorithm": "training.registry",
     "register_family": "models.families",
     "register_task": "puzzles",
     "UserError": "common.errors",

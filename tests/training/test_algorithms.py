@@ -4,14 +4,14 @@ from pathlib import Path
 import torch
 
 from tests.helpers import curve, json_in, weights
-from visplan.training import algorithms
+from visplan.training import registry
 
 RUN = "train", "debug/builtin", "data.validation=null", "data.test=null", "train.steps=4"
 
 
 def test_a_plugins_algorithm_trains_resumes_and_logs(visplan, monkeypatch):
     assert "VISPLAN_PLUGINS" in visplan(*RUN, "capped={}", status=2).err
-    monkeypatch.setattr(algorithms, "_ALGORITHMS", dict(algorithms._ALGORITHMS))
+    monkeypatch.setattr(registry, "_ALGORITHMS", dict(registry._ALGORITHMS))
     plugin = shutil.copy(Path(__file__).with_name("one_file_algorithm.py"), ".")
     monkeypatch.setenv("VISPLAN_PLUGINS", plugin)
     capped = *RUN, "capped.factor=0.5"

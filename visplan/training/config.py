@@ -28,8 +28,8 @@ from visplan.common.settings import Settings, assignment
 from visplan.common.yaml_text import parse_yaml
 from visplan.evaluation.runner import EvalSettings
 from visplan.models.settings import Attention, LoraSettings, Precision, Quantization, Runtime
-from visplan.training.algorithms import DEFAULT, algorithm_named, algorithm_names, is_algorithm
 from visplan.training.data_settings import DataSettings, Parts, endless
+from visplan.training.registry import DEFAULT, algorithm_named, algorithm_names, is_algorithm
 
 if TYPE_CHECKING:
     from visplan.training.algorithm import Algorithm
