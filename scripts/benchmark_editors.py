@@ -97,7 +97,9 @@ def plain_training(config: RunConfig, checkpointing: bool, rounds: Rounds) -> Sp
 
     while size:
         with suppress(torch.OutOfMemoryError):
-            how = f"micro-batches of {size}" + ", checkpointed" * checkpointing
+            how = f"micro-batches of {size}"
+            if checkpointing:
+                how += ", checkpointed"
             return _streamed(config, model, step, rounds)._replace(how=how)
         optimizer.zero_grad()
         clear_device_cache(garbage_collection=True)
@@ -131,7 +133,8 @@ def sampling(config: RunConfig, rounds: Rounds) -> dict[str, Speed | None]:
         return model.to(model.placement.dtype)
 
     def ours() -> Speed:
-        compile_for_sampling(model := frozen())
+        model = frozen()
+        compile_for_sampling(model)
         return measure(lambda number: model.answer(batches[number]), puzzles * k, rounds)
 
     def stock() -> dict[str, Speed | None]:
@@ -189,7 +192,7 @@ def lines(names: Sequence[str] = (), rounds: Rounds | None = None) -> Iterator[s
                 cells = [name, work.__name__, ", ".join(filter(None, (by, speed.how)))]
                 cells.append(f"{speed.a_second:.2f}")
                 cells.append(f"{speed.a_second / baseline.a_second:.2f}" if baseline else "")
-                cells += f"{speed.peak_bytes / 1e9:.1f}", share * (work is training)
+                cells += f"{speed.peak_bytes / 1e9:.1f}", share if work is training else ""
                 yield f"| {' | '.join(cells)} |"
 
 

@@ -216,7 +216,8 @@ class Trace:
         return loss
 
     def one_pass(self, micro_batch: int) -> Count:
-        self.model.precompute_batch(samples := self.samples[:micro_batch])
+        samples = self.samples[:micro_batch]
+        self.model.precompute_batch(samples)
         self.model.zero_grad()
         return self.counter.of(lambda: self.loss(samples).backward())
 

@@ -108,7 +108,8 @@ def test_with_checkpointing_every_trained_weight_gets_its_gradient(editor, lora)
     ] == []
 
 
-@every_editor
+# Qwen's prompt encodings depend on the picture, and FLUX's do not.
+@pytest.mark.parametrize("family", ["qwen-image-edit", "flux-kontext", "janus", "bagel"])
 def test_a_cached_encoding_is_a_fresh_one_of_the_same_content(editor, tmp_path):
     samples = samples_for(editor, MIXED_REQUESTS, MIXED_TARGETS)
     fresh = [editor([sample], 0) for sample in samples]

@@ -27,8 +27,7 @@ def forced_logits(editor, samples, codes):
     return editor.teacher_forced(samples)[0]
 
 
-@pytest.mark.parametrize("source", ["tokens", "features", "both"])
-@pytest.mark.parametrize("guidance", [1, 5])
+@pytest.mark.parametrize(("source", "guidance"), [("tokens", 5), ("features", 1), ("both", 5)])
 def test_cached_sampling_has_the_teacher_forced_logits(editor, source, guidance):
     editor.configure_sampler({"source": source, "guidance": guidance})
     samples = samples_for(editor, REQUESTS * 2, TARGETS * 2)

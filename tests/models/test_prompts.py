@@ -157,6 +157,7 @@ def forget(key, path, *place):
     for name in place:
         section = section[name]
     del section[key]
+    values.pop("chosen_keys", None)
     Path(path).write_text(json.dumps(values))
 
 

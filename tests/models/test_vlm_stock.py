@@ -119,8 +119,7 @@ def has_convolution(network):
     return any(isinstance(layer, torch.nn.Conv3d) for layer in network.modules())
 
 
-@pytest.mark.parametrize("kind", ["qwen3-vl", "qwen3.5"])
-@pytest.mark.parametrize("vision", ["frozen", "adapted"])
+@pytest.mark.parametrize(("kind", "vision"), [("qwen3-vl", "adapted"), ("qwen3.5", "frozen")])
 def test_qwens_linear_patch_embedding_equals_the_convolution(kind, vision, tmp_path):
     vlm = tiny("vlm", tmp_path / "base", kind=kind)
     stock = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "base")

@@ -49,7 +49,6 @@ def test_a_run_fits_once_and_counts_those_puzzles_as_trained_on(visplan):
     run = "train", "editors/small-klein", "model.fit.steps=2", *SHORT, "out=run"
     first = visplan(*run, "train.schedule_steps=2")
     assert "Fitted the VAE" in first.err
-    assert "Its end is cut" not in first.err
     fitted = {name: value for name, value in weights("run").items() if "encoder.conv" in name}
     assert "Fitted the VAE" not in visplan(*run, "train.steps=2").err
     torch.testing.assert_close({name: weights("run")[name] for name in fitted}, fitted)

@@ -125,7 +125,7 @@ def _check_fit(path: Path, wanted: Shapes) -> None:
     }
     for problem, names in problems.items():
         if names:
-            more = f" and {len(names) - 1} more" * (len(names) > 1)
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
             raise UserError(f"{path} does not fit its config files: it {problem} {names[0]}{more}.")
 
 
