@@ -23,6 +23,12 @@ def generated(task="maze", split="test", **settings):
     return GeneratedSet(puzzle_settings({"task": task, **settings}), split)
 
 
+def load_model(source, placement=None):
+    from visplan.models.loading import ModelSource
+
+    return ModelSource(source).load(placement)
+
+
 def python(*arguments, cwd, status=0, **environment):
     """Runs a real process."""
     done = subprocess.run(

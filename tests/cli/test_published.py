@@ -10,13 +10,12 @@ import yaml
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from tests.helpers import contents, json_in
+from tests.helpers import contents, json_in, load_model
 from tests.hub import hub_in_process
 from tests.models.editors import tiny
 from visplan.common.hub import download
 from visplan.common.publishing import without_paths
 from visplan.data import open_data
-from visplan.models.loading import load_model
 
 SECRET = "HF_TOKEN=not-for-publishing"
 KEYS = {"trained_keys.u64", "trained_pictures.u64"}

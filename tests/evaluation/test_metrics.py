@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, binomtest, chi2
 
-from visplan.evaluation import pass_at_k
 from visplan.evaluation.metrics import (
     estimate_pass_at_k,
     holm,
     interval,
     paired_interval,
     paired_p_value,
+    pass_at_k,
     weighted_mean,
 )
 from visplan.evaluation.summary import summarise

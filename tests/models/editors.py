@@ -11,10 +11,9 @@ import torch
 from PIL import Image
 from transformers.utils.import_utils import _LazyModule
 
-from tests.helpers import generated
+from tests.helpers import generated, load_model
 from visplan.models.families import family_named
 from visplan.models.interface import Reply, Request
-from visplan.models.loading import load_model
 
 # To swap in Qwen-VL's linear patch embedding, transformers lists all its names, in quadratic time.
 # That takes most of a second at each load, and the tests load such a model hundreds of times.

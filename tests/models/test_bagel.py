@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, load_model
 from tests.models.editors import REQUESTS, TARGETS, apart, latents_of, overfit, samples_for, tiny
 from visplan.common.errors import UserError
 from visplan.models.editors.bagel import attention
@@ -19,7 +19,6 @@ from visplan.models.editors.bagel.network import grid_ids, to_patches
 from visplan.models.editors.bagel.sampling import Sampler, guided
 from visplan.models.editors.canvas import to_signed
 from visplan.models.interface import Reply, Request
-from visplan.models.loading import load_model
 from visplan.models.settings import LoraSettings
 
 GRID = 3, 5

@@ -25,7 +25,7 @@ from visplan.models.devices import DevicePlacement
 from visplan.models.editors import encoding
 from visplan.models.families import PUBLISHED
 from visplan.models.interface import Reply, Request
-from visplan.models.loading import outline_of
+from visplan.models.loading import ModelSource
 from visplan.models.model import parameter_count
 from visplan.models.settings import LoraSettings
 
@@ -202,7 +202,7 @@ ARCHITECTURES = {(family, own["size"]): name for name, (family, own) in PUBLISHE
 
 @pytest.mark.parametrize("name", ARCHITECTURES.values())
 def test_default_targets_cover_the_blocks_of_the_full_size_model(name):
-    model = outline_of(name)
+    model = ModelSource(name).outline()
     billions = float(PUBLISHED[name][1]["size"].removesuffix("b"))
     assert parameter_count(model) / 1e9 == pytest.approx(billions, abs=1.15)
     with init_empty_weights():

@@ -10,14 +10,14 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tests.helpers import curve, json_in, lines_in, weights
+from tests.helpers import curve, json_in, lines_in, load_model, weights
 from tests.models.editors import REQUESTS, apart, tiny
 from visplan.common.errors import UserError
 from visplan.models import loading
 from visplan.models.editors.builtin.editor import BuiltinEditor
 from visplan.models.editors.builtin.settings import Architecture
 from visplan.models.families import FAMILIES, FAMILY_FILE, family_named, register_family
-from visplan.models.loading import ModelSource, load_model, load_solver, save_model
+from visplan.models.loading import ModelSource, load_solver, save_model
 from visplan.models.model import Model
 from visplan.models.settings import LoraSettings, Runtime
 

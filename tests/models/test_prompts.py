@@ -12,7 +12,7 @@ import pytest
 import torch
 from transformers import T5Tokenizer
 
-from tests.helpers import ROOT, generated, json_in, python
+from tests.helpers import ROOT, generated, json_in, load_model, python
 from tests.models.editors import (
     EXAMPLES,
     REQUESTS,
@@ -24,7 +24,6 @@ from tests.models.editors import (
 )
 from visplan.common.errors import UserError
 from visplan.models.editors.canvas import to_bytes
-from visplan.models.loading import load_model
 from visplan.models.prompts import escaped, respelled, template_ids, text_ids
 from visplan.models.random_init import byte_tokenizer
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tests.helpers import load_model
 from tests.models.editors import LATENT, REQUESTS, apart, latents_of, samples_for, tiny
 from visplan.models.editors.builtin.settings import Objective
 from visplan.models.interface import Request
-from visplan.models.loading import load_model
 
 
 def noised(sample, time, seed):

@@ -14,7 +14,7 @@ from tests.models.editors import REQUESTS, every_editor, tiny
 from visplan.common.errors import UserError
 from visplan.models.editors.latent.settings import Sampler
 from visplan.models.interface import Reply
-from visplan.models.loading import outline_of
+from visplan.models.loading import ModelSource
 from visplan.training.config import load_config
 from visplan.training.resolving import resolve_config
 from visplan.training.run_folder import StoredRun
@@ -34,7 +34,7 @@ from visplan.training.run_folder import StoredRun
     ],
 )
 def test_a_published_editor_starts_from_its_publishers_example(name, steps, guidance, shown):
-    model = outline_of(name)
+    model = ModelSource(name).outline()
     assert (model.sampler.steps, model.sampler.guidance) == (steps, guidance)
     assert model.sampler.canvas_size((576, 384)) == shown
     assert model.sampler.canvas_size((3000, 2000)) == (1248, 832)
@@ -43,7 +43,7 @@ def test_a_published_editor_starts_from_its_publishers_example(name, steps, guid
 
 
 def test_qwen_21_starts_from_its_pipelines_own_defaults():
-    sampler = outline_of("Qwen/Qwen-Image-2.1").sampler
+    sampler = ModelSource("Qwen/Qwen-Image-2.1").outline().sampler
     arguments = inspect.signature(diffusers.QwenImage21Pipeline.__call__).parameters
     names = "output_resolution", "num_inference_steps", "true_cfg_scale"
     theirs = [arguments[name].default for name in names]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import contents, generated, json_in
+from tests.helpers import contents, generated, json_in, load_model
 from visplan.common.content import picture_digest
 from visplan.data import open_data
 from visplan.models.interface import Request
-from visplan.models.loading import SHIPPED, ModelSource, load_model, load_solver, model_folder
+from visplan.models.loading import SHIPPED, ModelSource, load_solver, model_folder
 from visplan.puzzles import verify
 from visplan.training.config import load_config
 

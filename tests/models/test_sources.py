@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from tests.helpers import json_in
+from tests.helpers import json_in, load_model
 from tests.hub import hub_in_process
 from tests.models.editors import tiny
 from visplan.common.errors import UserError
 from visplan.models.editors.bagel.editor import BagelEditor
 from visplan.models.editors.builtin.editor import BuiltinEditor
 from visplan.models.editors.builtin.settings import Architecture
-from visplan.models.loading import ModelSource, load_model, save_model
+from visplan.models.loading import ModelSource, save_model
 from visplan.models.settings import LoraSettings
 
 FIRST, SECOND = "a" * 40, "b" * 40

@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from tokenizers import AddedToken, normalizers, processors
 
-from tests.helpers import json_in
+from tests.helpers import json_in, load_model
 from tests.models.editors import saved_once, tiny
 from tests.models.test_vlm import KINDS, REQUESTS
 from visplan.common.errors import UserError
 from visplan.common.files import write_json
 from visplan.models.interface import Reply, Request
-from visplan.models.loading import load_model
 from visplan.models.metadata import ModelMetadata
 from visplan.models.vlm.chat import Chat, Sampler
 

@@ -8,13 +8,14 @@ import torch
 import transformers
 from PIL import Image
 
+from tests.helpers import load_model
 from tests.models.editors import REQUESTS as EDITS
 from tests.models.editors import apart, loaded, randomise, tiny
 from tests.models.test_vlm import KINDS, REQUESTS
 from visplan.common.errors import UserError
 from visplan.models.devices import DevicePlacement
 from visplan.models.interface import Request
-from visplan.models.loading import load_model, save_model
+from visplan.models.loading import save_model
 from visplan.models.metadata import ModelMetadata
 from visplan.models.settings import LoraSettings
 from visplan.models.vlm.chat import Objective

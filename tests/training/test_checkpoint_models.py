@@ -8,10 +8,9 @@ from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 
 from tests.compatibility.record import RELEASED
-from tests.helpers import contents, generated, json_in, lines_in
+from tests.helpers import contents, generated, json_in, lines_in, load_model
 from visplan import api
 from visplan.common.errors import UserError
-from visplan.models.loading import load_model
 from visplan.training.checkpoint_model import CheckpointSource
 
 QUICK = ["data.validation=null", "train.checkpoint_every=1", "train.keep_checkpoints=3"]

@@ -4,10 +4,9 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from tests.helpers import weights
+from tests.helpers import load_model, weights
 from visplan.models.editors.bagel.files import byte_tokenizer as bagel_tokenizer
 from visplan.models.editors.canvas import to_signed
-from visplan.models.loading import load_model
 from visplan.models.random_init import byte_tokenizer, learn_merges
 from visplan.training.config import load_config
 from visplan.training.dataloader import RunData, pair_of

@@ -91,8 +91,8 @@ register_family("mine", Mine)
 
 
 def test_a_plugins_task_and_family_work_in_configs_workers_rewards_and_cards(monkeypatch):
+    from tests.helpers import load_model
     from visplan.cli.export import export
-    from visplan.models.loading import load_model
 
     Path("gates.py").write_text(PLUGIN)
     monkeypatch.setenv("VISPLAN_PLUGINS", "gates.py")

@@ -179,9 +179,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(train):
 def test_the_best_validated_weights_are_shipped_and_patience_runs_out(train, monkeypatch):
     train("two-steps", "train.steps=2", "data.validation=null")
     scores = iter([0.1, 0.5, 0.4, 0.3, 0.9])
-    monkeypatch.setattr(
-        "visplan.training.trainer.Trainer._validate", lambda *_: next(scores)
-    )
+    monkeypatch.setattr("visplan.training.trainer.Trainer._validate", lambda *_: next(scores))
     settings = ["validation.every=1", "validation.patience=2", "train.checkpoint_every=1"]
     assert "Stopping early at step 4" in train("run", *settings).err
     assert_same_weights("run", "two-steps")

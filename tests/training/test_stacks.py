@@ -8,12 +8,12 @@ import diffusers
 import pytest
 import torch
 
-from tests.helpers import curve, json_in, weights
+from tests.helpers import curve, json_in, load_model, weights
 from tests.models.editors import EDITORS, LATENT, loaded, randomise, samples_for, tiny
 from tests.training.test_vlms import SMOLVLM, fetched
 from visplan.common.files import write_json
 from visplan.models.devices import DevicePlacement
-from visplan.models.loading import ModelSource, load_model, save_model
+from visplan.models.loading import ModelSource, save_model
 from visplan.models.metadata import ModelMetadata
 from visplan.models.settings import LoraSettings
 from visplan.training.export import export_model
@@ -138,7 +138,11 @@ def test_a_qlora_stack_of_an_earlier_release_keeps_the_merged_base_that_it_learn
         return len(next(each for each in model.modules() if hasattr(each, "lora_A")).lora_A)
 
     assert adapters_in("second") == 1
-    for source, *flags in ["second"], ["second", "--merge"], ["second/checkpoints/step-1", "--merge"]:
+    for source, *flags in (
+        ["second"],
+        ["second", "--merge"],
+        ["second/checkpoints/step-1", "--merge"],
+    ):
         refused = visplan("export", source, "--out", "out", *flags, status=2)
         assert "merged into 4-bit weights" in refused.err
     visplan("train", "second/config.yaml", "train.steps=2")

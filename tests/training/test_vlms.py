@@ -13,13 +13,12 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 
-from tests.helpers import ROOT, curve, free_port, json_in, lines_in, python
+from tests.helpers import ROOT, curve, free_port, json_in, lines_in, load_model, python
 from tests.models.editors import saved_once
 from tests.models.test_vlm import KINDS
 from tests.models.test_vlm_chat import ONE_A_FAMILY, TEMPLATES, published
 from tests.models.test_vlm_stock import stock_snippet
 from visplan.models.interface import Request
-from visplan.models.loading import load_model
 from visplan.puzzles.example import ANSWER_ALONE
 
 HALF = "train.steps=2", "train.schedule_steps=4", "eval.k=1"

@@ -141,7 +141,10 @@ def _changes(stored: dict[str, Any], manifest: dict[str, Any], records: list[Rec
     """Returns each difference that keeps the stored records from being this manifest's."""
     before, now = _identity(stored), _identity(manifest)
     if isinstance(before["sampler"], dict):
-        before["sampler"] = before["sampler"] | as_trained(before["sampler"], now["sampler"] or {})
+        sampler = now["sampler"] or {}
+        before["sampler"] = before["sampler"] | as_trained(before["sampler"], sampler)
+        # This key only refuses a prompt or lets it pass, so it changes no stored answer.
+        before["sampler"]["strict_prompts"] = sampler.get("strict_prompts")
     # Where the content is recorded, the names that stood for it no longer count.
     for content, name in (("data", "data.fingerprint"), ("model.endpoint", "model.base_url")):
         if content in before:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from visplan.common.errors import UserError, suggestion
 from visplan.common.files import config_value
 from visplan.common.plugins import MISSING_PLUGIN, load_plugins
-from visplan.models.settings import FAMILY_FILE as FAMILY_FILE
+from visplan.models.settings import FAMILY_FILE
 
 if TYPE_CHECKING:
     from visplan.models.model import Model

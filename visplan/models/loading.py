@@ -19,14 +19,14 @@ from visplan.common.files import read_json, write_json
 from visplan.common.seeds import digest
 from visplan.common.yaml_text import card_header
 from visplan.models.devices import DevicePlacement
-from visplan.models.families import FAMILY_FILE, PUBLISHED, family_named, family_of
+from visplan.models.families import PUBLISHED, family_named, family_of
 from visplan.models.interface import Solver
 from visplan.models.lora_files import LowRank, concatenated, read_adapter
 from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import Base, ModelMetadata, Origin, TrainingKeys, as_trained
 from visplan.models.model import Model
 from visplan.models.pretrained import refuse_code
-from visplan.models.settings import Runtime
+from visplan.models.settings import FAMILY_FILE, Runtime
 
 # Adapters name these models as their base, so replaced weights stay, as NAME-v1, NAME-v2 and so on.
 SHIPPED_FOLDER = Path(__file__).with_name("shipped")
@@ -111,7 +111,8 @@ class ModelSource:
     @cached_property
     def base(self) -> "ModelSource | None":
         """The model under this one, if this is an adapter."""
-        if not (base := self.metadata.base):
+        base = self.metadata.base
+        if not base:
             return None
         return ModelSource(base_source(base, self.folder)).with_weights(base.digest)
 
@@ -154,7 +155,9 @@ class ModelSource:
     def sampler(self) -> dict[str, Any]:
         """The settings that it was trained with. Empty for a model that visplan did not train."""
         stored = self.metadata.sampler
-        return stored and stored | as_trained(stored, self.family.sampler_settings.model_fields)
+        if not stored:
+            return {}
+        return stored | as_trained(stored, self.family.sampler_settings.model_fields)
 
     @cached_property
     def _weight_files(self) -> Sequence[str]:
@@ -247,10 +250,6 @@ class ModelSource:
         return loaded
 
 
-def load_model(source: str | Path, placement: DevicePlacement | None = None) -> LoadedModel:
-    return ModelSource(source).load(placement)
-
-
 def load_to_answer(source: str, sampler: Mapping[str, Any], runtime: Runtime) -> LoadedModel:
     return ModelSource(source).load_for_inference(sampler, runtime)
 
@@ -258,14 +257,6 @@ def load_to_answer(source: str, sampler: Mapping[str, Any], runtime: Runtime) ->
 def load_solver(source: str | Path, **sampler: Any) -> Solver:
     """A run, a model folder, a Hub id or a shipped model, ready to `answer`."""
     return load_to_answer(str(source), sampler, Runtime()).model
-
-
-def family_behind(source: str | Path) -> type[Model]:
-    return ModelSource(source).family
-
-
-def outline_of(source: str | Path) -> Model:
-    return ModelSource(source).outline()
 
 
 def save_model(model: Model, folder: Path, adapter: bool = False) -> None:
@@ -280,14 +271,16 @@ def save_model(model: Model, folder: Path, adapter: bool = False) -> None:
 def forget_paths(folder: Path) -> None:
     """The libraries note where they loaded a model from, which means nothing on another machine."""
     for path in folder.rglob("*config.json"):
-        if (config := read_json(path)).pop("_name_or_path", None):
+        config = read_json(path)
+        if config.pop("_name_or_path", None):
             write_json(path, config)
 
 
 def model_folder(source: str | Path, weight_files: Sequence[str] = ()) -> Path:
     """A folder of a run or a model, or a Hub model's config files and these weights."""
     name, revision = hub.split_revision(str(source))
-    if (path := Path(source).expanduser()).exists():
+    path = Path(source).expanduser()
+    if path.exists():
         path = path.resolve()
     elif source in SHIPPED:
         return SHIPPED_FOLDER / source

@@ -21,6 +21,7 @@ _FREE: Any = {
     "tracking": True,
     "model": {"base"},  # its files are compared instead
     "data": {"other_tests"},
+    "sampler": {"strict_prompts"},  # it only refuses a prompt, or lets it pass
     "train": FREE_TRAIN_KEYS,
     "validation": {"patience", "samples"},
 }
