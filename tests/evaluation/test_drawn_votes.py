@@ -20,7 +20,7 @@ from visplan.evaluation.predictors import Predictor
 from visplan.evaluation.records import judged, rejudged, winner
 from visplan.evaluation.runner import EvalSettings, attempt_seed, evaluate
 from visplan.evaluation.voting import vote
-from visplan.puzzles.maze import chart
+from visplan.puzzles.maze import masks
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.queens.puzzle import Queens
 from visplan.puzzles.registry import task_named, verify
@@ -87,7 +87,7 @@ def test_the_key_stays_when_another_answer_is_called_the_solution(example, monke
     if example.task == "maze":
         monkeypatch.setitem(vars(maze := Maze.from_json(misled.puzzle)), "solution", (0, 1))
         monkeypatch.delitem(vars(maze), "on_solution", raising=False)
-        monkeypatch.setattr(chart, "_RECENT", {})
+        monkeypatch.setattr(masks, "_RECENT", {})
     records = [judged(misled, 0, drawing) for drawing in answers]
     Maze.from_json.cache_clear()
     assert [r["answer_digest"] for r in records] == [r["answer_digest"] for r in before]

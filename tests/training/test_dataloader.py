@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from tests.helpers import generated
 from visplan.common.errors import UserError
 from visplan.training.data_settings import DataSettings
 from visplan.training.dataloader import RunData
@@ -47,3 +50,20 @@ def test_a_curriculum_runs_its_stages_in_order():
     data = RunData(DataSettings.parse({"train": MAZES, "curriculum": stages}), 0, "drawn")
     assert [data.training_example(index).size for index in range(8)] == [3, 3, 3, 4, 4, 4, 5, 5]
     assert [group.size for group in data.trained_on] == [3, 4, 5]
+
+
+def test_own_data_is_held_out_by_its_pixels_and_its_question(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    maze = {"task": "maze", "size": 4, "cell_px": 10, "count": 3}
+    picture = generated(split="train", **maze)[0].image
+    picture.save("test.png")
+    picture.save("same.bmp")
+    Path("test.csv").write_text("file,question,answer\ntest.png,How wide?,4\n")
+    Path("pairs.csv").write_text("image,prompt,target_text\nsame.bmp,How wide?,4\nsame.bmp,Why?,so")
+
+    def trained_on(train):
+        settings = DataSettings.parse({"train": train, "test": "test.csv"})
+        return RunData(settings, 0, "written").fixed_sources[0]
+
+    assert [example.prompt for example in trained_on("pairs.csv")] == ["Why?"]
+    assert len(trained_on(maze)) == 2

@@ -37,7 +37,15 @@ class Content:
     @property
     def pictures(self) -> list[str]:
         """The `picture_digest` of each example's picture."""
-        return [f"{number:016x}" for number in self._rows[:, 0].tolist()]
+        return self._column("picture")
+
+    @property
+    def prompts(self) -> list[str]:
+        return self._column("prompt")
+
+    def _column(self, name: str) -> list[str]:
+        numbers = self._rows[:, ExampleDigests._fields.index(name)]
+        return [f"{number:016x}" for number in numbers.tolist()]
 
     def in_order(self) -> dict[str, str]:
         """Returns a digest of each column, for training, where the order of examples matters."""

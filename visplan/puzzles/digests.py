@@ -7,6 +7,10 @@ from visplan.common.seeds import digest
 from visplan.puzzles.example import Example
 
 
+def text_digest(text: str) -> str:
+    return digest(ascii(text))  # which also takes half of a surrogate pair
+
+
 class ExampleDigests(NamedTuple):
     picture: str
     prompt: str
@@ -19,7 +23,7 @@ class ExampleDigests(NamedTuple):
         kind = example.task, example.question, example.shape, example.size
         return cls(
             picture=picture_digest(example.image),
-            prompt=digest(ascii(example.prompt)),
+            prompt=text_digest(example.prompt),
             target=digest(drawn_target, ascii(example.target_text), ascii(example.reasoning)),
             puzzle=digest(ascii(example.puzzle), ascii(kind)),
         )

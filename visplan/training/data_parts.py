@@ -1,7 +1,6 @@
 """Opening the parts of a config's `data`, describing their content, and holding puzzles out."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from visplan.common.answers import Form
@@ -18,10 +17,14 @@ from visplan.data.sets import JoinedSet, PuzzleSet, Subset
 from visplan.data.sources import open_source
 from visplan.evaluation.run_files import MAIN_TEST
 from visplan.puzzles import own_questions
-from visplan.puzzles.example import Example
+from visplan.puzzles.digests import text_digest
+from visplan.puzzles.example import Example, bare_prompt
 from visplan.puzzles.registry import OWN_PAIRS
 from visplan.puzzles.settings import PuzzleSettings, Split
 from visplan.training.data_settings import DataSettings, StoredPart
+
+# A user's own pairs and questions have no canonical keys, so only their pixels tell them apart.
+_OWN_TASKS = (OWN_PAIRS, own_questions.NAME)
 
 
 class PlacedPart(NamedTuple):
@@ -86,45 +89,39 @@ def holds_pairs(examples: PuzzleSet) -> bool:
     return any(group.task == OWN_PAIRS for group in examples.groups())
 
 
-def _has_puzzle_keys(examples: PuzzleSet) -> bool:
-    """Says whether its keys are canonical. A user's own data can only be known by its pixels."""
-    return all(group.task not in (OWN_PAIRS, own_questions.NAME) for group in examples.groups())
-
-
-class _HeldOutSet:
-    def __init__(self, examples: PuzzleSet) -> None:
-        self._examples = examples
-        self.has_puzzle_keys = _has_puzzle_keys(examples)
-
-    @cached_property
-    def pictures(self) -> frozenset[str]:
-        return frozenset(Content.of(self._examples).pictures)
-
-
 class HeldOut:
-    """The puzzles that training must not meet, known by their keys and by their pixels."""
+    """The examples that training must not meet.
+
+    A puzzle is known by its key and by its pixels. A user's own data may ask several things about
+    one picture, so two such examples are the same only if their prompts are the same too.
+    """
 
     def __init__(self, by_pictures: bool) -> None:
         self._by_pictures = by_pictures
         self._keys: set[str] = set()
-        self._sets: list[_HeldOutSet] = []
-        self._pictures_without_keys: set[str] = set()
+        self._puzzle_sets: list[PuzzleSet] = []
+        self._own_prompts: dict[str, set[str]] = {}  # by picture, all as digests
         self.left_out: list[list[int]] = []  # the indices that each call of `without` removed
 
     def add(self, examples: PuzzleSet) -> None:
         self._keys.update(examples.puzzle_keys())
-        # Pairs may well ask several things of one picture, so their key has the prompt in it.
-        if self._by_pictures and not holds_pairs(examples):
-            held_out = _HeldOutSet(examples)
-            self._sets.append(held_out)
-            if not held_out.has_puzzle_keys:
-                self._pictures_without_keys |= held_out.pictures
+        if not self._by_pictures:
+            return
+        puzzle_indices = []
+        for index, entry in enumerate(examples.entries):
+            if entry.task in _OWN_TASKS:
+                example = examples[index]
+                prompts = self._own_prompts.setdefault(picture_digest(example.image), set())
+                prompts.update(map(text_digest, (example.prompt, bare_prompt(example))))
+            else:
+                puzzle_indices.append(index)
+        if puzzle_indices:
+            self._puzzle_sets.append(Subset(examples, puzzle_indices))
 
-    def includes(self, generated: Example) -> bool:
-        if generated.key in self._keys:
+    def includes(self, puzzle: Example) -> bool:
+        if puzzle.key in self._keys:
             return True
-        pictures = self._pictures_without_keys
-        return bool(pictures) and picture_digest(generated.image) in pictures
+        return bool(self._own_prompts) and picture_digest(puzzle.image) in self._own_prompts
 
     def without(self, examples: PuzzleSet, split: Split) -> PuzzleSet:
         """Returns the other examples. Sources other than our generators may repeat a puzzle."""
@@ -132,13 +129,7 @@ class HeldOut:
         if self._keys:
             keys = examples.puzzle_keys()
             left_out = {index for index, key in enumerate(keys) if key in self._keys}
-        # Reading pixels takes time, so it is done only where keys cannot tell.
-        pictures = self._pictures_without_keys
-        if not _has_puzzle_keys(examples):
-            pictures = pictures.union(*(each.pictures for each in self._sets))
-        if pictures:
-            own = Content.of(examples).pictures
-            left_out |= {index for index, picture in enumerate(own) if picture in pictures}
+        left_out.update(self._matching_pixels(examples))
         self.left_out.append(sorted(left_out))
         if not left_out:
             return examples
@@ -148,3 +139,22 @@ class HeldOut:
             )
         warn(f"Left {len(left_out)} puzzles out of data.{split}: they are also held out.")
         return Subset(examples, [index for index in range(len(examples)) if index not in left_out])
+
+    def _matching_pixels(self, examples: PuzzleSet) -> Iterator[int]:
+        """Reading pixels takes time, so it is done only where keys cannot tell."""
+        is_own = any(group.task in _OWN_TASKS for group in examples.groups())
+        if not (self._own_prompts or (is_own and self._puzzle_sets)):
+            return
+        puzzle_pictures: set[str] = set()
+        for puzzles in self._puzzle_sets if is_own else ():
+            puzzle_pictures.update(Content.of(puzzles).pictures)
+        content = Content.of(examples)
+        prompts = content.prompts
+        for index, picture in enumerate(content.pictures):
+            held_out_prompts = self._own_prompts.get(picture, ())
+            if is_own:
+                is_held_out = picture in puzzle_pictures or prompts[index] in held_out_prompts
+            else:
+                is_held_out = bool(held_out_prompts)
+            if is_held_out:
+                yield index
