@@ -1,0 +1,1 @@
+"""FrozenLake: find a shortest path over the ice, around the holes."""
