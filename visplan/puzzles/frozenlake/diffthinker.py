@@ -1,4 +1,4 @@
-"""DiffThinker's and VSP's maps: reading their files, and the verdict of their more lenient scorer."""
+"""DiffThinker's and VSP's maps: how their files are read, and how their scorer judges."""
 
 from collections.abc import Sequence
 
