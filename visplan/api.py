@@ -127,16 +127,20 @@ def evaluate(
 
 
 def evaluate_benchmarks(
-    model: PathLike | Callable[..., object], **options: Any
+    model: PathLike | Callable[..., object], data: PathLike = "all", **options: Any
 ) -> dict[str, Results]:
     """Evaluates a model on every benchmark that it can answer, and writes one table to `out`.
 
+    `data` may be a clone of DiffThinker's repository, whose test folders are then the benchmarks.
     `options` are those of `evaluate`. It returns the results by the benchmarks' names.
     """
     from visplan.studies.evaluations import Evaluation
 
     given = _evaluate_arguments(model, "", options)
-    return Evaluation.of(given).on_benchmarks(_folder(given["out"]), given["verbose"])
+    evaluation, out = Evaluation.of(given), _folder(given["out"])
+    if data == "all":
+        return evaluation.on_benchmarks(out, given["verbose"])
+    return evaluation.on_suite(_path(data), out, given["verbose"])
 
 
 def evaluate_checkpoints(run: PathLike, data: Data, **options: Any) -> dict[int, Results]:
@@ -265,12 +269,13 @@ def report(
     overwrite: bool = False,
 ) -> Path:
     """Compares results, runs or studies in one page, with figures and tables. Returns the page."""
-    from visplan.reports.comparison import load_named
     from visplan.reports.page import write_report
+    from visplan.reports.series import load_compared
 
     if not 0 <= pictures <= _MOST_PICTURES:
         raise UserError(f"pictures should be from 0 to {_MOST_PICTURES:,}.")
-    return write_report(load_named(_folders_of(results), names), _path(out), pictures, overwrite)
+    by_name, suites = load_compared(_folders_of(results), names)
+    return write_report(by_name, suites, _path(out), pictures, overwrite)
 
 
 def verify(example: Row, answer: object) -> Verdict:

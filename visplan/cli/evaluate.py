@@ -54,7 +54,9 @@ def evaluate(
             RUN/checkpoints/step-N is one checkpoint, and RUN/checkpoints is all of them, which
             gives a curve of PASS@1 against steps.
         data: A generated folder, an AMAZE folder or file, a Hub dataset id, or a benchmark. With
-            `all`, it runs every benchmark that the model can answer, and gives one table.
+            `all`, it runs every benchmark that the model can answer, and gives one table. With
+            a clone of DiffThinker's repository, it runs that suite, and sets the model's row
+            beside the published ones.
         out: The folder for records.jsonl, summary.json, report.html and the drawings.
         k: The number of attempts at each puzzle.
         split: The split to use. The default is test, or the only split that the data has.
@@ -92,6 +94,7 @@ def evaluate(
     """
     from visplan.common.errors import UserError
     from visplan.common.settings import assignment
+    from visplan.data.suite import suite_folders
     from visplan.evaluation.run_files import is_checkpoints_folder
 
     hosted = {
@@ -126,12 +129,15 @@ def evaluate(
         "verbose": True,
     }
     is_curve = is_checkpoints_folder(Path(model).expanduser().resolve())
-    if data != "all" or any(Path(data).rglob("*.parquet")):  # a dataset may have that name
+    is_all = data == "all" and not any(Path(data).rglob("*.parquet"))  # a dataset may be called so
+    if not (is_all or suite_folders(Path(data).expanduser())):
         (api.evaluate_checkpoints if is_curve else api.evaluate)(model, data, **options)
     elif is_curve:
-        raise UserError("Give one checkpoint with --data all, or one benchmark with all of them.")
+        raise UserError(
+            f"Give one checkpoint with --data {data}, or one benchmark with all of them."
+        )
     else:
-        api.evaluate_benchmarks(model, **options)
+        api.evaluate_benchmarks(model, data, **options)
 
 
 def score(

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from visplan.common.errors import UserError, suggestion
 from visplan.common.hub import card_configs, could_be_hub_id, download, is_hub_id
 from visplan.common.seeds import digest
-from visplan.data import diffthinker, pair_folders, pair_sources, question_lists, split_files
+from visplan.data import (
+    diffthinker,
+    pair_folders,
+    pair_sources,
+    question_lists,
+    split_files,
+    suite,
+    vispuzzle,
+)
 from visplan.data.amaze import AmazeMazes, AmazeQueens, AmazeSet
 from visplan.data.generated import BENCHMARKS, open_benchmark
 from visplan.data.pair_sources import PairLayout
@@ -174,24 +182,43 @@ def open_source(name: str, split: Split | None, layout: PairLayout | None = None
 def _open_diffthinker(
     path: Path, name: str, split: Split | None, layout: PairLayout | None
 ) -> PuzzleSet | None:
-    """Returns DiffThinker's puzzles, or None if the folder has none or only names files alike."""
-    folders = diffthinker.puzzle_folders(path)
-    may_be_pairs = layout is not None and folders == [Path()]
-    if not folders or (may_be_pairs and pair_folders.has_own_prompts(path)):
+    """Returns DiffThinker's puzzles, or None if the folder has none or is meant as pairs."""
+    is_vispuzzle = vispuzzle.holds_puzzles(path)
+    folders = [Path()] if is_vispuzzle else diffthinker.puzzle_folders(path)
+    if not folders:
+        if suite.suite_folders(path):
+            raise UserError(
+                f"{name} is DiffThinker's whole suite, whose tasks are scored apart. Run it with "
+                "`visplan eval` or `visplan.evaluate_benchmarks`, or name one of its folders."
+            )
+        return None
+    if layout and _is_meant_as_pairs(path, folders, layout):
         return None
     named = {folder: split_named_by(Path((path / folder).resolve().name)) for folder in folders}
     chosen = choose_split(folders, split, name, named.get)
+    kind = vispuzzle.VisPuzzleSet if is_vispuzzle else diffthinker.DiffThinkerSet
     try:
-        parts: list[PuzzleSet] = [diffthinker.DiffThinkerSet(path / folder) for folder in chosen]
+        parts: list[PuzzleSet] = [kind(path / folder) for folder in chosen]
     except UserError as error:
-        if not may_be_pairs:
-            raise
-        if layout and layout.prompt:
-            return None
-        raise UserError(f"{error} To train on its pictures as pairs, set `prompt`.") from error
+        if layout and folders == [Path()]:
+            raise UserError(f"{error} To train on its pictures as pairs, set `prompt`.") from error
+        raise
     puzzles = JoinedSet(parts, name)
     puzzles.splits = frozenset(filter(None, map(named.get, chosen)))
     return puzzles
+
+
+def _is_meant_as_pairs(path: Path, folders: list[Path], layout: PairLayout) -> bool:
+    """Returns whether the user has given prompts or columns for a folder of such puzzles."""
+    is_single = folders == [Path()]
+    if is_single and (layout.prompt or layout.columns or pair_folders.has_own_prompts(path)):
+        return True
+    # The authors' gen_csv.py lists a folder's pairs. Stored runs have read that list for every
+    # task but these two, and must find the same content again.
+    if diffthinker.tasks_in(path / folders[0]) & {"maze", "jigsaw"}:
+        return False
+    lists = [file for file in path.glob("metadata*") if file.suffix in question_lists.SUFFIXES]
+    return any(pair_sources.first_row(file) is not None for file in lists)
 
 
 def _locate(
@@ -212,6 +239,8 @@ def _locate(
         root, chosen = _download_split(origin, config, split, name, parquet_only)
     else:
         hint = suggestion(name, BENCHMARKS) if {"/", "."}.isdisjoint(name) else "Check the path."
+        if Path(name).name == "DiffThinker":
+            hint = f"Clone {suite.REPOSITORY}, and give the clone's path."
         raise UserError(f"There is no file, folder or benchmark '{name}'. {hint}")
     if parquet_only and not chosen:
         raise UserError(f"{name} holds no parquet files. Make a dataset with `visplan generate`.")

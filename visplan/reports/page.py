@@ -3,7 +3,7 @@
 import gc
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from visplan import __version__
@@ -15,7 +15,7 @@ from visplan.common.pages import rendered
 from visplan.common.pictures import data_uri
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.results import REPORT, Results
-from visplan.reports import before_after, gallery, tables, text
+from visplan.reports import before_after, gallery, suite, tables, text
 from visplan.reports.comparison import ByName, TestSets, by_test_set, flattened, short_name
 from visplan.reports.terminal import print_results
 
@@ -48,7 +48,7 @@ def write_page(results: Results, puzzles: PuzzleSet) -> None:
     compared = before_after.before_and_after(results)
     if compared:
         made["before-and-after"] = compared
-    page = _page(sets, made, {}, _FEW_PICTURES, puzzles)
+    page = _page(sets, made, {}, list(text.comparison_warnings(sets)), _FEW_PICTURES, puzzles)
     OutputFolder(results.folder).write(REPORT, page)
 
 
@@ -60,9 +60,12 @@ def present(folder: Path, puzzles: PuzzleSet) -> Results:
     return results
 
 
-def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool) -> Path:
-    """Writes the page, and its figures and tables as files. `load_named` gives the results."""
-    folders = sorted({str(results.folder.resolve()) for results in by_name.values()})
+def write_report(
+    by_name: ByName, suites: suite.ByModel, out: Path, most_pictures: int, overwrite: bool
+) -> Path:
+    """Writes the page, and its figures and tables as files. `load_compared` gives the results."""
+    every = [results for each in (by_name, *suites.values()) for results in each.values()]
+    folders = sorted({str(results.folder.resolve()) for results in every})
     folder = OutputFolder(out)
     with files.claimed(out):
         if not folder.recognise(_MARKER, ["results"], _UNLISTED):
@@ -71,18 +74,25 @@ def write_report(by_name: ByName, out: Path, most_pictures: int, overwrite: bool
         if not overwrite and files.config_value(out / _MARKER, "results") not in (None, folders):
             raise UserError(f"{out} holds a report of other results. Replace it with --overwrite.")
         sets = by_test_set(by_name)
-        made = tables.report_tables(sets)
+        made = tables.report_tables(sets) if by_name else {}
+        made |= suite.suite_tables(suites) if suites else {}
+        warnings = [*text.comparison_warnings(sets), *suite.warnings(suites)]
         with folder.replacing(stale=["tables", "figures"], last=PAGE) as staging:
             for subfolder in ("tables", "figures"):
                 (staging / subfolder).mkdir()
             for name, table in (made | tables.detail_tables(by_name)).items():
                 table.save(staging / "tables" / name)
-            drawn = _saved_figures(sets, staging / "figures")
-            files.write_text(staging / PAGE, _page(sets, made, drawn, most_pictures))
+            if by_name:
+                drawn = _saved_figures(sets, staging / "figures")
+                page = _page(sets, made, drawn, warnings, most_pictures)
+            else:
+                page = suite.page(suites, links={})
+            files.write_text(staging / PAGE, page)
         files.write_json(out / _MARKER, {"format": FORMAT, "results": folders})
-    shown = (made[name].markdown() for name in ("leaderboard", "seeds") if name in made)
+    printed = (suite.TABLE, "leaderboard", "seeds")
+    shown = (made[name].markdown() for name in printed if name in made)
     print(*shown, f"Report: {out / PAGE}", sep="\n")
-    for warning in text.comparison_warnings(sets):
+    for warning in warnings:
         warn(warning)
     return out / PAGE
 
@@ -104,6 +114,7 @@ def _page(
     sets: TestSets,
     made: Mapping[str, tables.Table],
     figures: Mapping[str, str],
+    warnings: Sequence[str],
     pictures: int,
     puzzles: PuzzleSet | None = None,
 ) -> str:
@@ -118,7 +129,8 @@ def _page(
         # A result's own few cards need no filters, so its page works where scripts may not run.
         script=None if puzzles else "gallery.js",
         by_name=by_name,
-        warnings=text.comparison_warnings(sets),
+        warnings=warnings,
+        suite_caption=suite.CAPTION,
         tables=made,
         figures=figures,
         cards=cards,

@@ -230,9 +230,18 @@ def detail_tables(by_name: ByName) -> dict[str, Table]:
 def score_columns(scores: Scores, k: int) -> Row:
     """Returns the columns that every table of scores has."""
     row = _with_interval(["PASS@1", "Low", "High"], scores, 1)
-    row[f"PASS@{k}"] = _score(scores, k)
+    row[f"PASS@{k}"] = score_in_percent(scores, k)
     row |= _percent(["Chance"], [scores["chance"]["pass@1"]])
     return row | {"Puzzles": text.puzzle_count(scores)} | _notes(scores)
+
+
+def question_rows(label: Row, results: Results) -> Iterator[Row]:
+    """Yields the scores of the whole, and then those of each question if there are several."""
+    summary = results.summary
+    questions: list[Scores] = summary["by_task"]
+    for scores in questions if len(questions) == 1 else [summary, *questions]:
+        question = f"{scores['task']} ({scores['question']})" if "task" in scores else "all"
+        yield label | {"Question": question} | score_columns(scores, summary["k"])
 
 
 def _notes(scores: Scores, heading: str = "Notes") -> Row:
@@ -245,7 +254,7 @@ def _percent(headings: Sequence[str], shares: Iterable[float | None]) -> Row:
     return {name: None if share is None else round(100.0 * share, 8) + 0 for name, share in pairs}
 
 
-def _score(scores: Scores, k: int) -> float | Bounds:
+def score_in_percent(scores: Scores, k: int) -> float | Bounds:
     """Returns PASS@k in %, or else its bounds."""
     name = f"pass@{k}"
     if scores[name] is None:
@@ -256,7 +265,7 @@ def _score(scores: Scores, k: int) -> float | Bounds:
 def _with_interval(headings: Sequence[str], scores: Scores, k: int) -> Row:
     """Returns PASS@k and the two ends of its interval, under these three headings."""
     ends = scores["intervals"].get(f"pass@{k}", [None, None])
-    return {headings[0]: _score(scores, k)} | _percent(headings[1:], ends)
+    return {headings[0]: score_in_percent(scores, k)} | _percent(headings[1:], ends)
 
 
 def _leaderboard(sets: TestSets) -> Iterator[Row]:
@@ -361,7 +370,7 @@ def _by_group(by_name: ByName) -> Iterator[Row]:
             row["Puzzles"] = text.puzzle_count(scores)
             row |= _with_interval(["PASS@1", "Low", "High"], scores, 1)
             row |= _percent(["Chance"], [scores["chance"]["pass@1"]])
-            yield row | {f"PASS@{k}": _score(scores, k)} | _notes(scores)
+            yield row | {f"PASS@{k}": score_in_percent(scores, k)} | _notes(scores)
 
 
 def _failures(by_name: ByName) -> Iterator[Row]:

@@ -25,6 +25,14 @@ def print_table(table: Table, caption: str) -> None:
     screen.print(caption, soft_wrap=True)
 
 
+def print_wide_table(table: Table, caption: str) -> None:
+    """Prints a table of many columns. On a narrow screen, its columns become rows."""
+    if _screen().width < _PIPED_WIDTH:
+        headings, *rows = zip(table.headings, *table.rows, strict=True)
+        table = Table(list(map(str, headings)), rows, table.digits)
+    print_table(table, caption)
+
+
 def print_results(results: Results) -> None:
     screen = _screen()
     names, grids = text.headline_names(results), grids_of(results)

@@ -1,7 +1,7 @@
-"""One evaluation from its arguments, or a series: every benchmark, or every checkpoint of a run."""
+"""One evaluation from its arguments, or a series: benchmarks, a suite, or a run's checkpoints."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,11 +15,12 @@ from visplan.common.errors import UserError
 from visplan.data import open_data
 from visplan.data.generated import BENCHMARKS
 from visplan.data.sets import PuzzleSet
+from visplan.data.suite import REPOSITORY, suite_folders
 from visplan.evaluation import runner
 from visplan.evaluation.eval_config import EvalConfig, Loader, asked_as
 from visplan.evaluation.predictors import Predictor
 from visplan.evaluation.replacement import folder_for_results, moved, require_whole
-from visplan.evaluation.results import Results
+from visplan.evaluation.results import AllAttemptsFailedError, Results
 from visplan.evaluation.run_files import find_checkpoint, is_checkpoints_folder
 from visplan.evaluation.selection import Selection
 from visplan.models.hosted.settings import Connection, is_hosted
@@ -82,13 +83,40 @@ class Evaluation:
         return runner.evaluate(named, puzzles, out, self.settings, self.distributed)
 
     def on_benchmarks(self, out: Path, verbose: bool) -> dict[str, Results]:
-        """The model loads once, and a hosted one has one budget for them all."""
+        found = self._on_each(
+            {name: open_data(name, self.config.split) for name in BENCHMARKS}, out
+        )
+        if self.distributed.is_main_process:
+            with files.claimed(out):
+                series.write_benchmarks(found, out, verbose)
+        return found
+
+    def on_suite(self, root: Path, out: Path, verbose: bool) -> dict[str, Results]:
+        """Evaluates the model on each test folder in a clone of DiffThinker's repository."""
+        folders = suite_folders(root)
+        if not folders:
+            raise UserError(
+                f"{root} holds none of DiffThinker's test folders, such as Maze/8_test. "
+                f"Clone {REPOSITORY}, and give the clone's path."
+            )
+        # All are opened first, so that a damaged text file shows before the model has loaded.
+        test_sets = {name: open_data(folder, self.config.split) for name, folder in folders.items()}
+        found = self._on_each(test_sets, out, series.SUITE_FILES)
+        if self.distributed.is_main_process:
+            with files.claimed(out):
+                series.write_suite(found, out, verbose)
+        return found
+
+    def _on_each(
+        self, test_sets: Mapping[str, PuzzleSet], out: Path, further_files: Sequence[str] = ()
+    ) -> dict[str, Results]:
+        """The model loads once, and a hosted one has one budget for all the test sets."""
         found: dict[str, Results] = {}
-        with self._series(out, found) as folder:
+        failures = []
+        with self._series(out, found, further_files) as folder:
             predictor = self.config.load(folder)
             asked = partial(asked_as, predictor.form if predictor else None)
-            for name in BENCHMARKS:
-                puzzles = open_data(name, self.config.split)
+            for name, puzzles in test_sets.items():
                 selection = self.config.selection.narrowed(puzzles.entries, asked)
                 if selection is None:
                     self._notice(f"Left out {name}, which has none of the chosen puzzles.")
@@ -98,13 +126,17 @@ class Evaluation:
                     self._notice(f"Left out {name}, whose answers this model cannot give.")
                     continue
                 self._notice(f"Evaluating on {name}.")
-                config = replace(self.config, data=name, selection=selection)
-                found[name] = self._member(*config.pair(predictor, puzzles), folder, name)
+                config = replace(self.config, data=puzzles.name, selection=selection)
+                try:
+                    found[name] = self._member(*config.pair(predictor, puzzles), folder, name)
+                except AllAttemptsFailedError as error:
+                    # The table shows its bounds, so that the other scores are not withheld.
+                    found[name] = error.results
+                    failures.append(error)
             if not found:
                 raise UserError("No benchmark has puzzles that were chosen and fit this model.")
-        if self.distributed.is_main_process:
-            with files.claimed(out):
-                series.write_benchmarks(found, out, verbose)
+            if len(failures) == len(found):
+                raise failures[0]
         return found
 
     def of_checkpoints(
@@ -132,11 +164,13 @@ class Evaluation:
         return found
 
     @contextmanager
-    def _series(self, out: Path, found: dict[Any, Results]) -> Iterator[Path]:
+    def _series(
+        self, out: Path, found: dict[Any, Results], further_files: Sequence[str] = ()
+    ) -> Iterator[Path]:
         """Yields the folder to write to. Afterwards, the results in `found` are in `out`."""
         if self.distributed.is_main_process:
             with files.claimed(out):
-                series.take_folder(out)
+                series.take_folder(out, further_files)
         with (
             folder_for_results(out, self.overwrite, self.distributed) as folder,
             self.distributed.claimed(folder),
@@ -147,10 +181,17 @@ class Evaluation:
         found.update({name: moved(results) for name, results in found.items()})
 
     def _member(self, predictor: Predictor, puzzles: PuzzleSet, out: Path, name: str) -> Results:
-        results = self._evaluate(predictor, puzzles, out / series.RESULTS / name)
+        try:
+            results = self._evaluate(predictor, puzzles, out / series.RESULTS / name)
+        except AllAttemptsFailedError as error:
+            self._write_page(error.results, puzzles)
+            raise
+        self._write_page(results, puzzles)
+        return results
+
+    def _write_page(self, results: Results, puzzles: PuzzleSet) -> None:
         if self.distributed.is_main_process:
             page.write_page(results, results.test_set or puzzles)
-        return results
 
     def _notice(self, message: str) -> None:
         if self.distributed.is_main_process:

@@ -17,6 +17,7 @@ from visplan.data.generated import BENCHMARKS
 from visplan.data.prompting import PromptFormat, ShuffledPictures
 from visplan.data.sets import PuzzleSet
 from visplan.data.sources import Data, MissingSplitError, open_data
+from visplan.data.suite import suite_folders
 from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import run_of_results
 from visplan.puzzles.registry import task_named
@@ -66,6 +67,8 @@ def _candidates(results: Results, data: Data | None, split: Split | None) -> Ite
     elif isinstance(data, str | os.PathLike) and Path(data).suffix in (".yaml", ".yml"):
         yield _open_test_parts(_config_test_parts(Path(data).expanduser()), folder)
         return
+    elif isinstance(data, str | os.PathLike):
+        data = suite_folders(Path(data).expanduser()).get(folder.name, data)
     # Older manifests do not name the split.
     for each in [split] if split else ["test", "validation", "train"]:
         with suppress(MissingSplitError):

@@ -3,18 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from visplan.common.pictures import resized
 from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict
-from visplan.puzzles.frame import Box, Cell
+from visplan.puzzles.frame import Box, Cell, Frame
 from visplan.puzzles.jigsaw import reading
-from visplan.puzzles.jigsaw.puzzle import Jigsaw
+from visplan.puzzles.jigsaw.puzzle import NUMBERED, Crop, Jigsaw
 from visplan.puzzles.jigsaw.rules import Arrangement
+from visplan.puzzles.lettering import write_centred
 from visplan.puzzles.replies.sequences import read_numbers
 
 GAP_PX = 4
 
+_TILE_PX = 128  # as the reader sees it. It halves evenly, so a tile looks the same in every place
+_LABEL_BOX, _LABEL_FONT_PX = (0, 0, 32, 32), 25
 _CUT = (
     "A picture was cut into {0} by {1} tiles (rows by columns), which were shuffled. Each has a "
     "number in its corner. "
@@ -24,6 +27,22 @@ _WRITE = (
     "List the numbers in the original's reading order, row by row from the top and left to right "
     "within a row, as a JSON list."
 )
+
+
+def puzzle_of(order: Sequence[int], rows: int, columns: int, picture_digest: str) -> Jigsaw:
+    """`order` has the tiles' numbers, from 1, as they stand in the restored picture."""
+    if not 2 <= rows * columns <= 25 or sorted(order) != list(range(1, rows * columns + 1)):
+        raise ValueError(f"it should list each of {rows}×{columns} tiles once, and at most 25")
+    return Jigsaw(
+        rows=rows,
+        columns=columns,
+        source=NUMBERED,
+        question="restore",
+        frame=Frame(columns * _TILE_PX, rows * _TILE_PX, _TILE_PX, 0, 0),
+        crop=Crop(source=NUMBERED, picture=picture_digest, box=(0, 0, 1, 1)),
+        homes=tuple(order.index(tile + 1) for tile in range(rows * columns)),
+        turns=(0,) * rows * columns,
+    )
 
 
 def prompt_for(puzzle: Jigsaw) -> str:
@@ -57,6 +76,25 @@ def rearranged(picture: Image.Image, puzzle: Jigsaw, places: Mapping[int, Cell])
         piece = picture.crop(_box(picture, puzzle, puzzle.cell(tile)))
         moved.paste(piece, _box(picture, puzzle, cell)[:2])
     return moved
+
+
+def restored(picture: Image.Image, puzzle: Jigsaw) -> Image.Image:
+    homes = {tile: puzzle.home_cell(tile) for tile in range(puzzle.count)}
+    return rearranged(picture, puzzle, homes)
+
+
+def stitched(tiles: Sequence[Image.Image], puzzle: Jigsaw, side: int) -> Image.Image:
+    """Returns a square picture of the tiles in reading order, each with its number."""
+    picture = Image.new("RGB", (side, side), "white")
+    for place, tile in enumerate(tiles):
+        labelled = tile.copy()
+        pen = ImageDraw.Draw(labelled)
+        pen.rectangle(_LABEL_BOX, "white", "black")
+        write_centred(pen, _LABEL_BOX, str(place + 1), _LABEL_FONT_PX, "black")
+        left, top, right, bottom = _box(picture, puzzle, puzzle.cell(place))
+        stretched = labelled.resize((right - left, bottom - top), Image.Resampling.BICUBIC)
+        picture.paste(stretched, (left, top))
+    return picture
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
