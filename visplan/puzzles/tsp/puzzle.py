@@ -3,21 +3,21 @@
 import math
 from collections.abc import Sequence
 
+from pydantic import PositiveInt
+
 from visplan.common.seeds import digest
 from visplan.puzzles.board import SYMMETRIES, BoardPuzzle, transformed
 from visplan.puzzles.frame import Cell
 
 MIN_CITIES, MAX_CITIES = 5, 25
+MIN_CELL_PX = 16
 
 
 class Cities(BoardPuzzle):
-    """`rows` and `columns` are the grid's, and `size` is the number of cities."""
+    """The size is the number of cities, and `rows` and `columns` both hold it, as in settings."""
 
-    tour: tuple[Cell, ...]  # a shortest one, from the yellow city
-
-    @property
-    def size(self) -> int:
-        return len(self.tour)
+    grid: PositiveInt  # cells a side
+    tour: tuple[Cell, ...]  # a shortest one, clockwise from the yellow city
 
     @property
     def start(self) -> Cell:

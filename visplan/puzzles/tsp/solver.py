@@ -7,6 +7,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
 from visplan.puzzles.frame import Cell
 
@@ -22,10 +23,15 @@ def tour_length(tour: Sequence[Cell]) -> float:
 
 
 def shortest_tour(cities: Sequence[Cell]) -> tuple[Cell, ...]:
-    """Returns the cities in the order of a shortest tour that starts at the first of them."""
+    """Returns the cities in the order of a shortest tour, clockwise from the first of them."""
     costs = [[_distance(first, second) for second in cities] for first in cities]
     order = _branch_and_bound(_with_best_penalties(costs))
-    return tuple(cities[index] for index in order)
+    start, *rest = (cities[index] for index in order)
+    legs = pairwise([start, *rest, start])
+    twice_the_area = sum(first[1] * second[0] - first[0] * second[1] for first, second in legs)
+    if twice_the_area < 0:
+        rest.reverse()
+    return start, *rest
 
 
 def _distance(first: Cell, second: Cell) -> int:

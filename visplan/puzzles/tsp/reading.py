@@ -1,0 +1,112 @@
+"""Judges a drawing: aligns it, checks that the puzzle is intact, and reads its edges."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from visplan.puzzles.alignment import register
+from visplan.puzzles.board import Fault
+from visplan.puzzles.example import Example, Verdict
+from visplan.puzzles.frame import Cell
+from visplan.puzzles.pen import Stroke, find_stroke, is_other_colour
+from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
+from visplan.puzzles.pixels import Mask, Pixels, cached_pixels, corners, opened, pixels_of, size_of
+from visplan.puzzles.tsp import diffthinker
+from visplan.puzzles.tsp.drawing import DOT_RADIUS, RED, centres_of
+from visplan.puzzles.tsp.edges import EdgeReader
+from visplan.puzzles.tsp.puzzle import Cities
+from visplan.puzzles.tsp.rules import TOUR_METRICS, Edge, verdict
+
+METRICS = (*TOUR_METRICS, "diffthinker_solved", "other_colour", *PIXEL_METRICS)
+
+# Lengths are in cells.
+_AROUND_DOT = DOT_RADIUS + 0.07
+_BORDER = 0.25
+_SMALLEST_MARK = 0.04  # an area
+_LEAST_OF_DOT = 0.25  # the share that must keep its colour, since a line may cover the rest
+_PALEST_DOT = 40  # levels between the channels
+_FAINTEST_INK = 0.2  # under a pale watermark
+
+
+def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
+    puzzle = Cities.from_json(example.puzzle)
+    picture = cached_pixels(example.image)
+    drawn = pixels_of(drawing)
+    registration = register(picture, drawn, puzzle.grid)
+    aligned, _ = registration.resample(picture)
+
+    # A line may run over or under a dot, so only what lies between the dots is read.
+    hidden = _dots_and_border(puzzle)
+    stroke = find_stroke(_whitened(picture, hidden), _whitened(aligned, hidden))
+    edges, fault = _read_stroke(puzzle, stroke, hidden)
+    erased = _erased_city(puzzle, aligned)
+    if erased is not None:
+        fault = "puzzle_altered", "city_erased", erased
+
+    assert example.target_image is not None
+    target = cached_pixels(example.target_image)
+    metrics = {
+        "diffthinker_solved": float(diffthinker.accepts_drawing(puzzle, drawn)),
+        "other_colour": float(stroke is not None and is_other_colour(stroke.colour, RED)),
+        **pixel_errors(drawn, target, (target != picture).any(axis=2)),
+    }
+    return registration.report(verdict(puzzle, edges, fault, metrics))
+
+
+def _read_stroke(
+    puzzle: Cities, stroke: Stroke | None, hidden: Mask
+) -> tuple[list[Edge], Fault | None]:
+    if stroke is None:
+        return [], ("no_answer", "no_tour", None)
+    cell_px = puzzle.frame.cell_px
+    flood = opened(stroke.mask, round(cell_px))
+    if flood.any():
+        return [], ("puzzle_altered", "painted_over", _cell_within(puzzle, flood))
+    faint_ink = corners(size_of(stroke.mask.view(np.uint8))) & (stroke.coverage > _FAINTEST_INK)
+    edges, stray = EdgeReader(puzzle, stroke.mask, faint_ink, hidden).read()
+    if np.count_nonzero(stroke.other_marks) >= _SMALLEST_MARK * cell_px**2:
+        return edges, ("puzzle_altered", "foreign_marks", _cell_within(puzzle, stroke.other_marks))
+    if stray is not None:
+        return edges, ("rule_violation", "stray_line", stray)
+    if not edges:
+        return [], ("no_answer", "no_tour", None)
+    return edges, None
+
+
+def _dots_and_border(puzzle: Cities) -> Mask:
+    frame = puzzle.frame
+    mask = np.ones((frame.height, frame.width), np.uint8)
+    border = round(_BORDER * frame.cell_px)
+    mask[border:-border, border:-border] = 0
+    for centre in centres_of(puzzle, puzzle.cities).round().astype(int).tolist():
+        cv2.circle(mask, centre, round(_AROUND_DOT * frame.cell_px), (1,), cv2.FILLED)
+    return mask.view(bool)
+
+
+def _whitened(pixels: Pixels, mask: Mask) -> Pixels:
+    whitened = pixels.copy()
+    whitened[mask] = 255
+    return whitened
+
+
+def _erased_city(puzzle: Cities, drawing: Pixels) -> Cell | None:
+    """Returns a city whose dot is gone, has moved, or has another colour."""
+    radius = int(DOT_RADIUS * puzzle.frame.cell_px)
+    down, across = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    in_dot = np.hypot(down, across) <= radius
+    centres = centres_of(puzzle, puzzle.cities).round().astype(int)
+    for city, (x, y) in zip(puzzle.cities, centres, strict=True):
+        red, green, blue = drawing[y + down[in_dot], x + across[in_dot]].astype(int).T
+        if city == puzzle.start:
+            strength = np.minimum(red, green) - blue - np.abs(red - green)
+        else:
+            strength = blue - np.maximum(red, green)
+        if np.mean(strength > _PALEST_DOT) < _LEAST_OF_DOT:
+            return city
+    return None
+
+
+def _cell_within(puzzle: Cities, mask: Mask) -> Cell:
+    rows, columns = np.nonzero(mask)
+    middle = len(rows) // 2
+    return puzzle.frame.cell_at(columns[middle], rows[middle])
