@@ -1,6 +1,7 @@
 """Carves a maze's passages, and chooses its two ends.
 
 A carver opens borders until the cells form a spanning tree, so one path joins any two of them.
+Opening more borders after that makes loops.
 """
 
 import heapq
@@ -104,6 +105,25 @@ def is_tree(grid: Grid, passages: list[int] | tuple[int, ...]) -> bool:
     return len(passages) == len(without_loops(grid, passages)) == grid.cell_count - 1
 
 
+def is_connected(grid: Grid, passages: Iterable[int]) -> bool:
+    return len(without_loops(grid, passages)) == grid.cell_count - 1
+
+
+def loop_count(grid: Grid, share: float) -> int:
+    """Returns how many walls make this share of a tree's inner walls. Any share is at least one."""
+    if not share:
+        return 0
+    inner_walls = len(grid.links) - (grid.cell_count - 1)
+    return max(1, round(share * inner_walls))
+
+
+def with_loops(grid: Grid, tree: Collection[int], count: int, draws: Draws) -> tuple[int, ...]:
+    """Returns the tree's passages and `count` random others, in ascending order."""
+    walls = sorted(set(range(len(grid.links))).difference(tree))
+    opened = [walls.pop(draws.below(len(walls))) for _ in range(count)]
+    return tuple(sorted([*tree, *opened]))
+
+
 CARVERS: dict[str, Callable[[Grid, Draws], list[int]]] = {
     "backtracking": backtracking,
     "prim": prim,
@@ -112,27 +132,31 @@ CARVERS: dict[str, Callable[[Grid, Draws], list[int]]] = {
 }
 
 
-def _breadth_first(
-    grid: Grid, passages: Collection[int], origin: int
-) -> dict[int, tuple[int, int]]:
-    """Returns each cell's distance from `origin`, and the next cell on the way there."""
+def distances_from(grid: Grid, passages: Collection[int], origin: int) -> dict[int, int]:
+    """Returns the number of steps from `origin` to each cell, by breadth-first search."""
     is_open = set(passages)
-    found = {origin: (0, origin)}
+    distances = {origin: 0}
     queue = [origin]
     for cell in queue:
         for neighbour, border in grid.neighbours[cell]:
-            if border in is_open and neighbour not in found:
-                found[neighbour] = (found[cell][0] + 1, cell)
+            if border in is_open and neighbour not in distances:
+                distances[neighbour] = distances[cell] + 1
                 queue.append(neighbour)
-    return found
+    return distances
 
 
 def path_between(grid: Grid, passages: Collection[int], start: int, end: int) -> tuple[int, ...]:
-    towards_end = _breadth_first(grid, passages, end)
-    path = [start]
-    while path[-1] != end:
-        path.append(towards_end[path[-1]][1])
-    return tuple(path)
+    """Returns a shortest path. Where two of them merge, it comes from the lower-numbered cell.
+
+    That rule is local, so a model can learn which of several paths its targets show.
+    """
+    is_open = set(passages)
+    distances = distances_from(grid, passages, start)
+    path = [end]
+    while path[-1] != start:
+        exits = [cell for cell, border in grid.neighbours[path[-1]] if border in is_open]
+        path.append(min(exits, key=lambda cell: (distances[cell], cell)))
+    return tuple(reversed(path))
 
 
 def _farthest_among(
@@ -141,12 +165,41 @@ def _farthest_among(
     """Returns the two cells that are farthest apart. In a tree, two searches find them."""
 
     def farthest_from(origin: int) -> int:
-        found = _breadth_first(grid, passages, origin)
-        longest = max(found[cell][0] for cell in cells)
-        return draws.choice([cell for cell in cells if found[cell][0] == longest])
+        distances = distances_from(grid, passages, origin)
+        longest = max(distances[cell] for cell in cells)
+        return draws.choice([cell for cell in cells if distances[cell] == longest])
 
-    end = farthest_from(draws.choice(cells))
+    if len(passages) < grid.cell_count:
+        end = farthest_from(draws.choice(cells))
+    else:
+        end = _most_eccentric(grid, passages, cells, draws)
     return farthest_from(end), end
+
+
+def _most_eccentric(
+    grid: Grid, passages: Collection[int], cells: Sequence[int], draws: Draws
+) -> int:
+    """Returns a cell whose farthest cell is as far as any's, by Takes and Kosters' bounds."""
+    lower = dict.fromkeys(cells, 0)
+    upper = dict.fromkeys(cells, grid.cell_count)
+    candidates = [cells[index] for index in draws.permutation(len(cells))]
+    from_middle = False
+    while True:
+        best = max(candidates, key=lower.__getitem__)
+        unsettled = [cell for cell in candidates if upper[cell] > lower[best]]
+        if not unsettled:
+            return best
+        # A search from the edge raises the lower bounds, and one from the middle cuts the upper.
+        if from_middle:
+            origin = min(unsettled, key=lower.__getitem__)
+        else:
+            origin = max(unsettled, key=upper.__getitem__)
+        from_middle = not from_middle
+        distances = distances_from(grid, passages, origin)
+        longest = max(distances[cell] for cell in cells)
+        for cell in cells:
+            lower[cell] = max(lower[cell], distances[cell], longest - distances[cell])
+            upper[cell] = min(upper[cell], longest + distances[cell])
 
 
 def _opposite(grid: Grid, _passages: Collection[int], draws: Draws) -> Link:

@@ -74,14 +74,14 @@ def canonical_key(grid: Grid, passages: Sequence[int], start: int, end: int) -> 
 def split_of(grid: Grid, passages: Sequence[int]) -> Split:
     layout = min(_layout_images(grid, passages))
     ranks = _enumerate_layouts(grid)
-    if ranks:
+    if layout in ranks:
         return split_by_rank(ranks[layout])
     return split_by_hash(digest("maze", _symmetries(grid).name, layout.hex()))
 
 
 @lru_cache(maxsize=256)
 def _enumerate_layouts(grid: Grid) -> dict[bytes, int]:
-    """Returns each layout's rank, or nothing for a grid with enough of them to hash."""
+    """Returns each tree's rank, or nothing for a grid with enough of them to hash."""
     if grid.cell_count > _MOST_ENUMERATED_CELLS or _count_layouts(grid) > _MOST_ENUMERATED_LAYOUTS:
         return {}
     dead_ends = {}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from visplan.common.errors import UserError, check_format
 from visplan.puzzles.frame import Frame
-from visplan.puzzles.maze.carving import is_tree, path_between
+from visplan.puzzles.maze.carving import is_connected, path_between
 from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.identity import canonical_key
 from visplan.puzzles.maze.look import Look
@@ -53,9 +53,14 @@ class Maze:
         """Whether both ends look alike. The start is then the cell with the lower number."""
         return self.look is not None and self.look.marks == "gaps" and len(self.gaps) == 2
 
+    @property
+    def loops(self) -> int:
+        """How many more passages it has than a tree."""
+        return len(self.passages) - (self.grid.cell_count - 1)
+
     @cached_property
     def solution(self) -> tuple[int, ...]:
-        """The cells from start to end."""
+        """The cells of a shortest path, from start to end. With loops there may be others."""
         return path_between(self.grid, self.passages, self.start, self.end)
 
     @cached_property
@@ -110,8 +115,10 @@ class Maze:
             maze = cls._from_fields(json.loads(text))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"A maze's `puzzle` column is damaged: {error!r}.") from error
-        if not is_tree(maze.grid, maze.passages):
-            raise UserError("A maze's `puzzle` column is damaged: it has no single solution.")
+        if len(set(maze.passages)) < len(maze.passages):
+            raise UserError("A maze's `puzzle` column is damaged: it lists a passage twice.")
+        if not is_connected(maze.grid, maze.passages):
+            raise UserError("A maze's `puzzle` column is damaged: some cells cannot be reached.")
         return maze
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -11,7 +11,7 @@ from visplan.common.settings import Several
 from visplan.puzzles.example import Example, example_of
 from visplan.puzzles.frame import Extent, Frame
 from visplan.puzzles.maze import diffthinker
-from visplan.puzzles.maze.carving import CARVERS, ENDS
+from visplan.puzzles.maze.carving import CARVERS, ENDS, loop_count, with_loops
 from visplan.puzzles.maze.drawing import MIN_NUMBERED_CELL_PX, pictures_for_question
 from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.identity import split_of
@@ -36,6 +36,9 @@ from visplan.puzzles.settings import Combination, ItemDraws, Split
 from visplan.puzzles.styles import StyledSettings, optional
 
 _MOST_CARVED_CELLS = 3_000_000  # bounds the search for a maze with a rare path length
+_LOOPS_TRIED = 30  # for each tree. One layout in ten is in the test split
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class MazeSettings(StyledSettings):
@@ -48,6 +51,9 @@ class MazeSettings(StyledSettings):
     question: Several[str] = ("solve",)
     algorithm: Several[str] = Field(("backtracking",), description="How the walls are carved.")
     ends: Several[str] = Field(("opposite",), description="Where the path starts and ends.")
+    loops: Several[Share] | None = optional(
+        "The share of the remaining inner walls that is removed. The answer is a shortest path."
+    )
     style: Literal["plain", "varied", "diffthinker", "printed", "blocks", "mixed"] = Field(
         "plain", description="The walls' and marks' look."
     )
@@ -74,13 +80,18 @@ class MazeSettings(StyledSettings):
         if self.aspect:
             frame = self._frame_around(grid, self.extent(combination).margin, frame)
 
+        shares = self.loops or (0,)
+        loops = loop_count(grid, draws.choice(shares) if len(shares) > 1 else shares[0])
+
         shortest = self.min_path or 0
         longest = self.max_path or math.inf
         tries = min(20_000, max(500, _MOST_CARVED_CELLS // grid.cell_count))
+        if loops:
+            tries = max(500, tries // 10)  # each takes longer
         for _ in range(tries):
             algorithm = draws.choice(self.algorithm)
-            passages = tuple(sorted(CARVERS[algorithm](grid, draws)))
-            if split_of(grid, passages) != split:
+            passages = _carve(grid, algorithm, loops, split, draws)
+            if passages is None:
                 continue
             ends = draws.choice(self.ends)
             start, end = ENDS[ends](grid, passages, draws)
@@ -88,10 +99,12 @@ class MazeSettings(StyledSettings):
             if shortest <= len(maze.solution) <= longest:
                 # The style is drawn last, so a seed gives the same mazes in every style.
                 return self._with_style(maze, draws)
+        fix = "Widen min_path and max_path, or choose other ends."
+        if loops:
+            fix += " Fewer loops or a larger size leave more layouts, and longer paths."
         raise UserError(
             f"None of {tries:,} mazes for {combination} was in the {split} split with a path of "
-            f"{self.min_path or 2} to {self.max_path or grid.cell_count} cells. Widen min_path and "
-            "max_path, or choose other ends."
+            f"{self.min_path or 2} to {self.max_path or grid.cell_count} cells. {fix}"
         )
 
     def render(self, puzzle_json: str) -> Example:
@@ -200,3 +213,23 @@ class MazeSettings(StyledSettings):
             look = look.model_copy(update={"gaps": look.gaps[::-1]})
             return replace(maze, start=maze.end, end=maze.start, look=look)
         return maze
+
+
+def _carve(
+    grid: Grid, algorithm: str, loops: int, split: Split, draws: ItemDraws
+) -> tuple[int, ...] | None:
+    """Returns a random maze's passages, or None if they are not in the split.
+
+    With loops, the tree must be in the split too, or a test maze could be trained on with a few
+    walls missing. The tree alone cannot decide, because several trees lead to the same layout.
+    """
+    tree = tuple(sorted(CARVERS[algorithm](grid, draws)))
+    if split_of(grid, tree) != split:
+        return None
+    if not loops:
+        return tree
+    for _ in range(_LOOPS_TRIED):
+        passages = with_loops(grid, tree, loops, draws)
+        if split_of(grid, passages) == split:
+            return passages
+    return None
