@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from visplan.puzzles.frame import Cell
-from visplan.puzzles.pixels import Mask
+from visplan.puzzles.pixels import Mask, dilated
 from visplan.puzzles.tsp.drawing import Points, centres_of, nearest_on_segments
 from visplan.puzzles.tsp.puzzle import Cities, are_collinear
 from visplan.puzzles.tsp.rules import Edge, degrees, edges_of
@@ -37,6 +37,7 @@ class EdgeReader:
         self._ink = ink
         self._any_ink = ink | faint_ink
         self._hidden = hidden
+        self._near_ink = hidden | dilated(self._any_ink, round(_WOBBLE * self._cell_px))
 
     def read(self) -> tuple[list[Edge], Cell | None]:
         """Returns the edges, and a cell with ink that belongs to none of them, if there is one.
@@ -59,8 +60,10 @@ class EdgeReader:
     def _is_inked(self, edge: Edge) -> bool:
         start, end = (self._centre[city] for city in edge)
         length = math.dist(start, end)
-        on_edge = np.linspace(start, end, round(length) + 1)
+        on_edge = start + np.arange(round(length))[:, None] * (end - start) / length
         x, y = on_edge.round().astype(int).T
+        if self._near_ink[y, x].mean() < _LEAST_INKED:  # this rules out most pairs quickly
+            return False
         on_edge = on_edge[~self._hidden[y, x]]
 
         sideways = (end - start)[::-1] * (1, -1) / length

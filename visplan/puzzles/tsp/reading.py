@@ -4,16 +4,25 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from visplan.puzzles.alignment import register
 from visplan.puzzles.board import Fault
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.pen import Stroke, find_stroke, is_other_colour
 from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
-from visplan.puzzles.pixels import Mask, Pixels, cached_pixels, corners, opened, pixels_of, size_of
+from visplan.puzzles.pixels import (
+    Mask,
+    Pixels,
+    brightest,
+    cached_pixels,
+    corners,
+    opened,
+    pixels_of,
+    size_of,
+)
 from visplan.puzzles.tsp import diffthinker
 from visplan.puzzles.tsp.drawing import DOT_RADIUS, RED, centres_of
 from visplan.puzzles.tsp.edges import EdgeReader
+from visplan.puzzles.tsp.landmarks import dot_colours, register_by_dots
 from visplan.puzzles.tsp.puzzle import Cities
 from visplan.puzzles.tsp.rules import TOUR_METRICS, Edge, verdict
 
@@ -24,7 +33,6 @@ _AROUND_DOT = DOT_RADIUS + 0.07
 _BORDER = 0.25
 _SMALLEST_MARK = 0.04  # an area
 _LEAST_OF_DOT = 0.25  # the share that must keep its colour, since a line may cover the rest
-_PALEST_DOT = 40  # levels between the channels
 _FAINTEST_INK = 0.2  # under a pale watermark
 
 
@@ -32,7 +40,7 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     puzzle = Cities.from_json(example.puzzle)
     picture = cached_pixels(example.image)
     drawn = pixels_of(drawing)
-    registration = register(picture, drawn, puzzle.grid)
+    registration = register_by_dots(puzzle, picture, drawn)
     aligned, _ = registration.resample(picture)
 
     # A line may run over or under a dot, so only what lies between the dots is read.
@@ -48,7 +56,7 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     metrics = {
         "diffthinker_solved": float(diffthinker.accepts_drawing(puzzle, drawn)),
         "other_colour": float(stroke is not None and is_other_colour(stroke.colour, RED)),
-        **pixel_errors(drawn, target, (target != picture).any(axis=2)),
+        **pixel_errors(drawn, target, brightest(np.asarray(cv2.absdiff(target, picture))) > 0),
     }
     return registration.report(verdict(puzzle, edges, fault, metrics))
 
@@ -84,24 +92,19 @@ def _dots_and_border(puzzle: Cities) -> Mask:
 
 
 def _whitened(pixels: Pixels, mask: Mask) -> Pixels:
-    whitened = pixels.copy()
-    whitened[mask] = 255
-    return whitened
+    return np.asarray(cv2.copyTo(np.full_like(pixels, 255), mask.view(np.uint8), pixels.copy()))
 
 
 def _erased_city(puzzle: Cities, drawing: Pixels) -> Cell | None:
     """Returns a city whose dot is gone, has moved, or has another colour."""
+    blue, yellow = dot_colours(drawing)
     radius = int(DOT_RADIUS * puzzle.frame.cell_px)
     down, across = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     in_dot = np.hypot(down, across) <= radius
     centres = centres_of(puzzle, puzzle.cities).round().astype(int)
     for city, (x, y) in zip(puzzle.cities, centres, strict=True):
-        red, green, blue = drawing[y + down[in_dot], x + across[in_dot]].astype(int).T
-        if city == puzzle.start:
-            strength = np.minimum(red, green) - blue - np.abs(red - green)
-        else:
-            strength = blue - np.maximum(red, green)
-        if np.mean(strength > _PALEST_DOT) < _LEAST_OF_DOT:
+        own_colour = yellow if city == puzzle.start else blue
+        if own_colour[y + down[in_dot], x + across[in_dot]].mean() < _LEAST_OF_DOT:
             return city
     return None
 
