@@ -1,0 +1,83 @@
+"""A network that draws walls across a maze's detours, so that only one shortest path stays open.
+
+The maze editor's own network can only fill dead ends. This one runs before it. A recurrent graph
+layer learns each patch's distance from the two ends, and a few convolutions turn those into walls.
+`scripts/train_cutter.py` trains it.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visplan.models.editors.builtin.networks import normalised
+from visplan.models.editors.builtin.windows import WINDOW, Neighbours, on_windows, windows_of
+
+FIELDS = 2  # the state's channels. Training makes them the negated distances from the two ends
+FARTHEST = 400.0
+
+_MESSAGES = 8
+_STILL = 0.02
+_LOOPS_BETWEEN_CHECKS = 8
+
+
+class _Block(nn.Module):
+    """A residual 3×3 convolution with a narrow input."""
+
+    def __init__(self, width: int, narrow: int) -> None:
+        super().__init__()
+        self.down = nn.Linear(width, narrow)
+        self.up = nn.Linear(WINDOW * narrow, width)
+
+    def forward(self, features: Tensor, links: Neighbours) -> Tensor:
+        return features + on_windows(self.up, self.down(features), links).relu()
+
+
+class Distances(nn.Module):
+    """An edge convolution with max aggregation, whose biases come from the picture."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.entry = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList([_Block(width, width // 4), _Block(width, width // 4)])
+        self.edges_out = nn.Linear(width, WINDOW * _MESSAGES)
+        self.floor_out = nn.Linear(width, FIELDS)
+        self.send = nn.Linear(FIELDS, _MESSAGES, bias=False)
+        self.receive = nn.Linear(_MESSAGES, FIELDS, bias=False)
+
+    def read(self, seen: Tensor, links: Neighbours) -> Tensor:
+        features = self.entry(seen).relu()
+        for block in self.blocks:
+            features = block(features, links)
+        return normalised(features)
+
+    def conditioning(self, features: Tensor, links: Neighbours) -> tuple[Tensor, Tensor]:
+        """Returns each message's bias, and the least value of each patch's state."""
+        biases = _negative(self.edges_out(features)).unflatten(1, (WINDOW, _MESSAGES))
+        is_absent = links.table == len(features)
+        is_absent[:, WINDOW // 2] = True  # a patch sends nothing to itself
+        biases = biases - 10 * FARTHEST * is_absent[..., None]
+        return biases, _negative(self.floor_out(features))
+
+    def step(self, state: Tensor, biases: Tensor, floor: Tensor, links: Neighbours) -> Tensor:
+        sent = self.send(state)
+        received = (windows_of(sent, links).view(biases.shape) + biases).amax(dim=1)
+        return torch.maximum(state + self.receive(received - sent), floor).clamp(max=0)
+
+    @torch.no_grad()
+    def settle(self, features: Tensor, links: Neighbours, most_loops: int) -> Tensor:
+        biases, floor = self.conditioning(features, links)
+        state = floor
+        for _ in range(math.ceil(most_loops / _LOOPS_BETWEEN_CHECKS)):
+            before = state
+            for _ in range(_LOOPS_BETWEEN_CHECKS):
+                state = self.step(state, biases, floor, links)
+            if (state - before).abs().max() < _STILL:
+                break
+        return state
+
+
+def _negative(logits: Tensor) -> Tensor:
+    """Spans both the small bias along a corridor and the huge one across a wall."""
+    return -logits.clamp(max=math.log(FARTHEST)).exp()
