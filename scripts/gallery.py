@@ -29,6 +29,8 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
     ("jigsaw", "rotation"): [{"size": 3, "source": "geometric"}],
     ("jigsaw", "mirror"): [{"size": 2, "source": "document", "seed": 2}],
     ("jigsaw", "restore"): [{"size": 3, "source": "geometric", "seed": 3}],
+    ("sudoku", "solve"): [{"size": "4,6,9"}, {"size": 9, "givens": 30, "style": "diffthinker"}],
+    ("sudoku", "grid"): [{"size": 4}],
     **{
         ("keydoor", question): [{"size": 7}]
         for question in ("verify", "locate", "diagnose", "plan")
@@ -39,6 +41,7 @@ WITH_REASONING = {
     ("queens", "solve"),
     ("jigsaw", "position"),
     ("keydoor", "verify"),
+    ("sudoku", "grid"),
 }
 _SHAPED = ("snaking", "straight", "tiny", "background")
 STYLES: dict[tuple[str, str], list[dict[str, Any]]] = {

@@ -85,7 +85,10 @@ QUESTIONS = [
 ]
 # For tests of every task. A new task that takes a size of 5 needs no entry.
 SMALL = defaultdict(
-    lambda: {"size": 5, "cell_px": 24}, jigsaw={"size": 3, "cell_px": 32, "source": "geometric"}
+    lambda: {"size": 5, "cell_px": 24},
+    jigsaw={"size": 3, "cell_px": 32, "source": "geometric"},
+    sudoku={"size": 4, "cell_px": 24},
+    tsp={"size": 5, "cell_px": 16, "grid": 8},
 )
 
 

@@ -3,22 +3,17 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageDraw, ImageOps
-from scipy import optimize
+from PIL import Image, ImageOps
 
 from tests.helpers import ROOT, generated, json_in, python
-from tests.wear import WEAR
 from visplan.common import plugins
-from visplan.common.errors import UserError
 from visplan.data import open_data, stream
-from visplan.puzzles import registry, rewards, verify
+from visplan.puzzles import registry, verify
 
 COIN = """
 from PIL import Image
@@ -68,16 +63,17 @@ class CoinTask(puzzles.Task):
 puzzles.register_task(CoinTask())
 """
 COINS = "generate coin --size 1 --cell-px 30 --count 6 --split test --workers 1 --out coins".split()
+BUILT_IN_TASKS = dict(registry.TASKS)
 
 
 def forget_plugins():
     plugins._load_installed.cache_clear()
     plugins._load_files.cache_clear()
     for name in [*sys.modules]:
-        if name.startswith((f"{plugins.__name__}.", "visplan_sudoku")):
+        if name.startswith((f"{plugins.__name__}.", "visplan_lights")):
             del sys.modules[name]
-    for name in {"coin", "sudoku"} & set(registry.TASKS):
-        del registry.TASKS[name]
+    registry.TASKS.clear()
+    registry.TASKS.update(BUILT_IN_TASKS)
 
 
 @pytest.fixture
@@ -125,6 +121,7 @@ def test_worker_processes_get_a_listed_files_classes(listed, monkeypatch, method
         (["raise SystemExit(3)"], "SystemExit"),
         ([COIN + "1 / 0"], "ZeroDivisionError"),
         ([COIN, COIN], "already a task 'coin'"),
+        ([COIN.replace('"coin"', '"sudoku"')] * 2, "already a task 'sudoku'"),
         ([COIN.replace('"coin"', '"maze"')], "already a task 'maze'"),
         ([COIN.replace('"coin"', '"questions"')], "already a task 'questions'"),
         ([COIN.replace('"coin"', '"../coin"')], "in lower case"),
@@ -170,42 +167,55 @@ def test_data_loads_no_code_and_a_missing_plugin_is_suggested(visplan, listed, m
     assert not Path("sprung").exists()
 
 
+@pytest.mark.parametrize("name", ["frozenlake", "tsp", "sudoku"])
+def test_a_plugin_replaces_a_newer_task_and_its_data_needs_it(visplan, listed, monkeypatch, name):
+    built_in = registry.task_named(name)
+    listed(COIN.replace('"coin"', f'"{name}"'))
+    visplan("generate", name, *COINS[2:])
+    visplan(*"eval --model oracle --data coins --k 1 --out oracle".split())
+    assert json_in("oracle/summary.json")["pass@1"] == 1
+
+    monkeypatch.delenv(plugins.VARIABLE)
+    forget_plugins()
+    assert registry.task_named(name) is built_in
+    error = visplan(*"eval --model oracle --data coins --out again".split(), status=2).err
+    assert f"no {name} question" in error
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     options = "--no-deps --no-build-isolation --no-index --no-cache-dir --target".split()
-    python("-m", "pip", "install", *options, folder, ROOT / "examples/sudoku", cwd=folder)
+    python("-m", "pip", "install", *options, folder, ROOT / "examples/lights", cwd=folder)
     return folder
 
 
 @pytest.fixture
-def sudoku(site, monkeypatch):
-    monkeypatch.syspath_prepend(site)
-    forget_plugins()
-    yield registry.task_named("sudoku")
-    forget_plugins()
-
-
-@cache
-def sudokus(size, question="solve"):
-    return list(generated("sudoku", size=size, question=question, count=2, cell_px=40))
+def lights(listed):
+    listed((ROOT / "examples/lights/visplan_lights.py").read_text())
+    return registry.task_named("lights")
 
 
 @pytest.mark.slow
-def test_sudoku_is_generated_trained_evaluated_and_reported(sudoku, site, visplan, tmp_path):
-    generate = "generate sudoku --size 4 --blanks 0.25 --cell-px 20 --out data".split()
+def test_the_installed_example_is_generated_trained_evaluated_and_reported(
+    site, listed, visplan, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(site)
+    forget_plugins()
+    description = registry.task_named("lights").description
+    generate = "generate lights --size 4 --colour red --cell-px 20 --out data".split()
     path = os.pathsep.join([str(site), str(ROOT)])
     more = "--count", 8, "--workers", 2
     python("-m", "visplan", *generate, *more, cwd=tmp_path, PYTHONPATH=path)
     visplan(*generate, "--count", 3, "--split", "test", "--workers", 1)
-    assert {json.loads(row.puzzle)["givens"].count(0) for row in open_data("data")} == {4}
-    assert sudoku.description in Path("data/README.md").read_text()
+    assert {json.loads(row.puzzle)["colour"] for row in open_data("data")} == {"red"}
+    assert description in Path("data/README.md").read_text()
 
     data = "data.validation=null", "data.test=data", "train.steps=2", "eval.k=1"
-    endless = "data.train={task: sudoku, size: 4, cell_px: 20}"
+    endless = "data.train={task: lights, size: 4, cell_px: 20}"
     visplan("train", "debug/builtin", "out=editor", endless, "train.workers=1", *data)
     visplan("train", "debug/smolvlm", "out=vlm", "data.train=data", *data)
-    for run, question in (("editor", "solve"), ("vlm", "grid")):
+    for run, question in (("editor", "solve"), ("vlm", "cells")):
         summary = json_in(f"{run}/eval/summary.json")
         assert (summary["puzzles"], summary["errors"]) == (3, 0)
         assert summary["by_task"][0]["question"] == question
@@ -214,21 +224,21 @@ def test_sudoku_is_generated_trained_evaluated_and_reported(sudoku, site, vispla
         visplan("eval", "--model", model, "--data", "data", "--k", 1, "--out", model, *fitting)
         assert json_in(f"{model}/summary.json")["pass@1"] == score
     visplan("report", "oracle", "editor", "vlm", "--out", "report")
-    assert "sudoku" in Path("report/index.html").read_text()
+    assert "lights" in Path("report/index.html").read_text()
     visplan("export", "editor", "--out", "exported")
-    assert sudoku.description in Path("exported/README.md").read_text()
+    assert description in Path("exported/README.md").read_text()
 
 
-def test_sudoku_is_played_by_typing_and_scored_from_a_list(sudoku, visplan):
+def test_the_example_is_played_by_typing_and_scored_from_a_list(lights, visplan):
     from visplan.human_eval.play import PlaySession, playable
     from visplan.human_eval.server import Submission
 
-    visplan(*"generate sudoku --size 4 --count 1 --split test --workers 1 --out data".split())
+    visplan(*"generate lights --size 4 --count 1 --split test --workers 1 --out data".split())
     (example,) = open_data("data")
     Path("people").mkdir()
     session = PlaySession(playable(open_data("data")), Path("people"), None)
     submission = Submission(participant="a", item=0, text=example.target_text)
-    assert "Solve the sudoku" in session.next_for(submission)["instructions"]
+    assert "Turn off all lights" in session.next_for(submission)["instructions"]
     session.submit(submission)
     session.close()
     example.target_image.save("answer.png")
@@ -237,64 +247,20 @@ def test_sudoku_is_played_by_typing_and_scored_from_a_list(sudoku, visplan):
     assert [json_in(f"{name}/summary.json")["pass@1"] for name in ("people", "scored")] == [1, 1]
 
 
-@pytest.mark.parametrize(("size", "high", "wide"), [(4, 2, 2), (6, 2, 3), (9, 3, 3)])
-def test_an_integer_program_finds_the_sudokus_solution_and_no_other(sudoku, size, high, wide):
-    row, column, digit = np.indices((size,) * 3).reshape(3, -1)
-    pairs = [(row, column), (row, digit), (column, digit)]
-    pairs.append((row // high * size + column // wide, digit))
-    labels = [first * size + second for first, second in pairs]
-    once = np.concatenate([label == np.unique(label)[:, None] for label in labels]), 1, 1
-    for example in sudokus(size):
-        givens = np.repeat(json.loads(example.puzzle)["givens"], size) == digit + 1
-        ours = np.repeat(np.ravel(json.loads(example.target_text)), size) == digit + 1
-        found = [
-            optimize.milp(0 * digit, integrality=1, bounds=(givens, 1), constraints=rules).x
-            for rules in ([once], [once, (ours, 0, size**2 - 1)])
-        ]
-        assert np.array_equal(found[0] > 0.5, ours)
-        assert found[1] is None
+def test_the_example_judges_drawn_and_written_answers_alike(lights):
+    (example,) = generated("lights", size=4, count=1, cell_px=40)
+    right = {tuple(cell) for cell in json.loads(example.target_text)}
+    # These presses switch every light of a 4×4 board twice or not at all.
+    idle = {(1, 2), (1, 3), (2, 1), (2, 4), (3, 1), (3, 4), (4, 2), (4, 3)}
+    for presses, reason in [(right, None), (right ^ idle, None), (right ^ {(1, 1)}, "still_lit")]:
+        reply = json.dumps(sorted(presses))
+        drawn = verify(example, lights.draw(example, reply))
+        assert drawn.reason == verify(example, reply).reason == reason
+        assert drawn.reading == lights.read(example, reply)
+    assert verify(example, "[[1, 5]]").reason == "off_board"
+    assert verify(example, example.image).failure == "no_answer"
 
-
-@pytest.mark.parametrize("size", [4, 6, 9])
-def test_a_sudoku_is_judged_alike_drawn_and_written(sudoku, size):
-    example = sudokus(size)[0]
-    givens = np.reshape(json.loads(example.puzzle)["givens"], (size, size))
-    right = np.array(json.loads(example.target_text))
-    blank, given = (tuple(np.argwhere(cells)[0]) for cells in (givens == 0, givens > 0))
-    blanks = np.count_nonzero(givens == 0)
-
-    def changed(cell, digit):
-        grid = right.copy()
-        grid[cell] = digit
-        return grid
-
-    for grid, reason, credit in [
-        (right, None, 1),
-        (changed(blank, 0), "empty_cells", 1 - 1 / blanks),
-        (changed(blank, right[blank] % size + 1), "illegal_digit", 1 - 2 / blanks),
-        (changed(given, right[given] % size + 1), "given_changed", 0),
-        (np.where(givens, givens, 1), "illegal_digit", 0),
-        (givens, "no_digits", 0),
-    ]:
-        reply = f"Here is the grid:\n\n{grid.tolist()}"
-        answers = [reply, sudoku.draw(example, reply)]
-        assert [verify(example, answer).reason for answer in answers] == [reason] * 2
-        paid = rewards.partial_credit(answers, task=["sudoku"] * 2, puzzle=[example.puzzle] * 2)
-        assert paid == pytest.approx([credit] * 2, abs=1e-6)
-
-    for wear in WEAR.values():
-        assert verify(example, wear(example.target_image)).solved
     moved = ImageOps.expand(example.target_image, (30, 8, 12, 20), "white")
     verdict = verify(example, moved.rotate(2, Image.Resampling.BICUBIC, fillcolor="white"))
-    assert (verdict.solved, verdict.correction is None) == (True, False)
-    blotted = example.target_image.copy()
-    x, y = (26 + 40 * at for at in blank[::-1])
-    ImageDraw.Draw(blotted).circle((x, y), 12, "blue")
-    assert verify(example, blotted).reason == "stray_mark"
-    assert verify(example, sudokus(size)[1].target_image).reason == "given_changed"
-    assert verify(example, example.target_image).reading == sudoku.read(
-        example, example.target_text
-    )
-    assert verify(example, example.image).reading is None
-    with pytest.raises(UserError, match="4, 6 or 9"):
-        sudokus(5)
+    assert verdict.solved
+    assert verdict.correction

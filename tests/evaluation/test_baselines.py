@@ -11,7 +11,7 @@ from visplan.evaluation import runner
 from visplan.evaluation.baselines import BASELINES, open_baseline
 from visplan.evaluation.summary import above_chance
 
-SMALLEST = {"maze": 4, "queens": 4, "jigsaw": "2x1", "keydoor": 5}
+SMALLEST = {"maze": 4, "queens": 4, "jigsaw": "2x1", "keydoor": 5, "sudoku": 4}
 
 
 def generate(visplan, task, question, split, count):

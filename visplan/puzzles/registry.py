@@ -54,11 +54,15 @@ TASKS: MutableMapping[str, Task] = _LazyTasks(
     queens="visplan.puzzles.queens.task:QueensTask",
     jigsaw="visplan.puzzles.jigsaw.task:JigsawTask",
     keydoor="visplan.puzzles.keydoor.task:KeyDoorTask",
+    sudoku="visplan.puzzles.sudoku.task:SudokuTask",
 )
 
 
 def register_task(task: Task) -> None:
-    """Adds a task, under the name that is the default of its settings' `task` field."""
+    """Adds a task, under the name that is the default of its settings' `task` field.
+
+    It replaces the built-in `frozenlake`, `tsp` or `sudoku`, since plugins had those names first.
+    """
     if not isinstance(task, Task):
         raise UserError(f"register_task takes an instance of a Task subclass, not {task!r}.")
     missing = _missing_members(task)
@@ -72,11 +76,19 @@ def register_task(task: Task) -> None:
     reserved = sorted(_RESERVED_SETTINGS & task.settings.model_fields.keys())
     if reserved:
         raise UserError(f"The task '{name}' cannot have a setting called {reserved[0]}.")
+    is_free = name not in TASKS or is_replaceable(name)
     # The same class may come again, as it does when a notebook is run twice.
-    is_taken = name in TASKS and _class_name(TASKS[name]) != _class_name(task)
+    is_taken = not is_free and _class_name(TASKS[name]) != _class_name(task)
     if is_taken or name == own_questions.NAME:
         raise UserError(f"There is already a task '{name}'. Give {_class_name(task)} another name.")
     TASKS[name] = task
+
+
+def is_replaceable(name: str) -> bool:
+    """Returns whether a task is a built-in one whose name a plugin may take, and none has."""
+    if name not in ("frozenlake", "tsp", "sudoku") or name not in TASKS:
+        return False
+    return type(TASKS[name]).__module__.startswith(f"visplan.puzzles.{name}.")
 
 
 def _missing_members(task: Task) -> list[str]:

@@ -4,8 +4,11 @@ import re
 
 from PIL import Image
 
+from visplan.puzzles.board import coordinates
 from visplan.puzzles.frame import Frame
+from visplan.puzzles.pixels import pixels_of
 from visplan.puzzles.sudoku.puzzle import Sudoku
+from visplan.puzzles.sudoku.reading import read_digits
 from visplan.puzzles.sudoku.solver import Grid, repeats
 
 _SIZE = 9
@@ -23,6 +26,11 @@ def read_puzzle(facts: str, picture: Image.Image) -> Sudoku:
         raise ValueError("it has no empty cell")
     if repeats(givens, _SIZE):
         raise ValueError("its givens repeat a digit in a row, column or box")
+    frame = Frame(*picture.size, picture.width / _SIZE, 0, 0)
+    for cell, shown in enumerate(read_digits(pixels_of(picture), frame, _SIZE)):
+        if shown != givens[cell]:
+            place = coordinates(divmod(cell, _SIZE))
+            raise ValueError(f"its picture and its text differ in the cell {place}")
     solution = Grid(givens, _SIZE).completion()
     if solution is None:
         raise ValueError("its givens have no solution")
@@ -31,7 +39,7 @@ def read_puzzle(facts: str, picture: Image.Image) -> Sudoku:
         columns=_SIZE,
         source="diffthinker",
         question="solve",
-        frame=Frame(*picture.size, picture.width / _SIZE, 0, 0),
+        frame=frame,
         givens=givens,
         solution=solution,
         style="diffthinker",

@@ -6,6 +6,7 @@ from functools import cache
 from visplan.common.seeds import Draws
 
 Digits = Sequence[int]  # row by row, with 0 for an empty cell
+UNREADABLE = -1  # in place of a digit, for a drawn mark that is none
 
 BOX_SIDES = {4: (2, 2), 6: (2, 3), 9: (3, 3)}  # the rows and columns of a box, for each size
 
