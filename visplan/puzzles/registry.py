@@ -54,6 +54,7 @@ TASKS: MutableMapping[str, Task] = _LazyTasks(
     queens="visplan.puzzles.queens.task:QueensTask",
     jigsaw="visplan.puzzles.jigsaw.task:JigsawTask",
     keydoor="visplan.puzzles.keydoor.task:KeyDoorTask",
+    frozenlake="visplan.puzzles.frozenlake.task:FrozenLakeTask",
     sudoku="visplan.puzzles.sudoku.task:SudokuTask",
 )
 

@@ -7,43 +7,60 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from visplan.puzzles.alignment import register
+from visplan.puzzles.alignment import Registration, fit_colour_cast, register
 from visplan.puzzles.board import Fault
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.frozenlake import diffthinker
 from visplan.puzzles.frozenlake.drawing import RED
-from visplan.puzzles.frozenlake.puzzle import GOAL, HOLE, ICE, START, Lake
+from visplan.puzzles.frozenlake.puzzle import GOAL, HOLE, START, Lake
 from visplan.puzzles.frozenlake.rules import Route, Step, verdict
-from visplan.puzzles.pen import Stroke, change_between, find_stroke, is_other_colour
-from visplan.puzzles.pixels import Mask, Pixels, cached_pixels, corners, dilated, pixels_of, resize
+from visplan.puzzles.pen import Stroke, change_between, find_stroke, is_other_colour, unmix
+from visplan.puzzles.pixels import (
+    Mask,
+    Pixels,
+    cached_pixels,
+    corners,
+    darkest,
+    dilated,
+    pixels_of,
+    resize,
+    size_of,
+)
 
 # Lengths are in cells, and areas in square cells.
-_RIM = 0.19  # ink this close to a cell's border only grazes it
+_RIM = 0.14  # ink this close to a cell's border only grazes it
 _SPECK = 0.012
-_BRIDGE = 0.19  # half of the widest space in a dashed line
+_BRIDGE = 0.13  # half of the widest space in a dashed line
 _MARK_RIM = 0.22  # a line may pass under the start and the goal, which fill the rest of a cell
+_PALEST, _NOISE = 0.25, 40  # a share of the pen, and levels
 _BLOT = 0.06  # the least that counts as a mark of another kind
 
+_EDGE_PX = 2
 _THUMBNAIL_PX = 8  # of a cell, when tiles are compared
-_CHANGED, _UNRECOGNISABLE = 16, 45  # root mean square differences, in levels
-_CLEARLY_CLOSER = 0.45
+_DISTINCT, _UNRECOGNISABLE = 6, 45  # root mean square differences, in levels
+_MOSTLY = 0.7
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     lake = Lake.from_json(example.puzzle)
     original = cached_pixels(example.image)
-    registration = register(original, pixels_of(drawing), lake.size)
+    registration = _register(original, pixels_of(drawing), lake.size)
     # Reading needs cells of a whole number of pixels, and not many of them.
     cell_px = 32 if lake.frame.cell_px > 24 else 16
     size = (cell_px * lake.size,) * 2
     puzzle = resize(original, size)
-    drawn = resize(registration.resample(original)[0], size)
+    # A margin around the drawing bleeds into its outermost pixels.
+    drawn, inner = puzzle.copy(), slice(_EDGE_PX, -_EDGE_PX)
+    drawn[inner, inner] = resize(registration.resample(original)[0], size)[inner, inner]
 
-    stroke = find_stroke(puzzle, drawn)
+    stroke = find_stroke(puzzle, drawn, _away_from_holes(lake, cell_px))
     ink = _ink(stroke, puzzle, drawn)
     route = _read_route(lake, ink)
-    fault = _changed_tile(lake, puzzle, drawn, ink) or _foreign_mark(lake, stroke, ink, route)
+    fault = _changed_tile(lake, puzzle, drawn, ink)
+    if stroke and not fault:
+        other_marks = stroke.other_marks & ~_watermark(puzzle, drawn)
+        fault = _foreign_mark(lake, other_marks | _off_route(lake, ink, route))
     metrics = {
         "diffthinker_solved": float(diffthinker.accepts_drawing(lake, drawing)),
         "other_colour": float(stroke is not None and is_other_colour(stroke.colour, RED)),
@@ -52,10 +69,37 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     return registration.report(replace(verdict(lake, route, fault, metrics), reading=reading))
 
 
+def _register(puzzle: Pixels, drawing: Pixels, cells: int) -> Registration:
+    """Places the drawing by its darkest channel, and then measures its colour cast.
+
+    Registration follows a picture's brightest channel, in which blue holes are as bright as snow.
+    """
+    greys = [cv2.merge([darkest(pixels)] * 3) for pixels in (puzzle, drawing)]
+    placed = replace(register(greys[0], greys[1], cells), drawing=drawing, cast=None)
+    aligned, seen = placed.resample(puzzle)
+    if seen is None:
+        seen = np.ones(puzzle.shape[:2], bool)
+    return replace(placed, cast=fit_colour_cast(puzzle, aligned, seen))
+
+
+def _away_from_holes(lake: Lake, cell_px: int) -> Mask:
+    """Returns where to look for the pen's colour. The holes' blurred edges would outvote it."""
+    is_hole = np.array([list(row) for row in lake.tiles]) == HOLE
+    return ~dilated(is_hole.repeat(cell_px, axis=0).repeat(cell_px, axis=1), 1)
+
+
 def _ink(stroke: Stroke | None, puzzle: Pixels, drawn: Pixels) -> Mask:
     if stroke is None:
         return np.zeros(puzzle.shape[:2], bool)
-    return stroke.mask
+    # A pale line is a hedge, or lies under a watermark. Either way it counts.
+    coverage, residual = unmix(puzzle, drawn, stroke.colour)
+    is_pale = (coverage > _PALEST) & (residual < _NOISE) & (change_between(puzzle, drawn) > _NOISE)
+    return stroke.mask | (is_pale & ~dilated(stroke.mask, 1))
+
+
+def _watermark(puzzle: Pixels, drawn: Pixels) -> Mask:
+    """Returns the pixels in the corners that have become paler."""
+    return corners(size_of(puzzle)) & (darkest(drawn) > darkest(puzzle))
 
 
 def _by_cell(pixels: NDArray[np.generic], size: int, rim: float = 0) -> NDArray[np.generic]:
@@ -82,7 +126,7 @@ def _read_route(lake: Lake, ink: Mask) -> Route:
     line = ink.copy()
     inked = _areas(ink, size)
     for end in (lake.start, lake.goal):
-        if inked[end] >= _SPECK:
+        if inked[end] >= _SPECK / 2:
             is_entered[end] = True
             _by_cell(line, size, _MARK_RIM)[end] = True
     _, strokes = cv2.connectedComponents(dilated(line, round(_BRIDGE * side)).view(np.uint8))
@@ -121,17 +165,24 @@ def _changed_tile(lake: Lake, puzzle: Pixels, drawn: Pixels, ink: Mask) -> Fault
     is_bare = resize(dilated(ink, 1).view(np.uint8) * 255, size) < 32
     weights = _by_cell(is_bare, lake.size, 1 / _THUMBNAIL_PX)
 
-    def distance_to(tiles: NDArray[np.float32]) -> NDArray[np.float32]:
-        squares = ((after - tiles) ** 2).mean(axis=-1)
+    def distance(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+        squares = ((first - second) ** 2).mean(axis=-1)
         return np.asarray(np.sqrt((squares * weights).mean(axis=(2, 3))))
 
-    own = distance_to(before)
+    own = distance(after, before)
     letters = np.array([list(row) for row in lake.tiles])
-    for letter in np.unique(letters).tolist():
-        other = distance_to(before[letters == letter][0])
-        for cell in _cells_in((own > _CHANGED) & (other < _CLEARLY_CLOSER * own)):
+    tiles = {letter: before[letters == letter][0] for letter in np.unique(letters).tolist()}
+    distances = {letter: distance(after, tile) for letter, tile in tiles.items()}
+    nearest = np.min(list(distances.values()), axis=0)
+    for letter, tile in tiles.items():
+        apart = distance(before, tile)  # the line may hide what tells two tiles apart
+        # This is how far the cell has moved towards the other tile, from 0 to 1.
+        moved = (own**2 + apart**2 - nearest**2) / np.maximum(2 * apart**2, 1)
+        is_alike = (distances[letter] == nearest) & (nearest < _MOSTLY * own)
+        for cell in _cells_in(is_alike & (moved > _MOSTLY) & (apart > _DISTINCT)):
             return "puzzle_altered", _change_named(letters[cell], letter), cell
-    for cell in _cells_in(own > _UNRECOGNISABLE):
+    is_stamped = _areas(_watermark(puzzle, drawn), lake.size) > 0.1
+    for cell in _cells_in((own > _UNRECOGNISABLE) & ~is_stamped):
         return "puzzle_altered", "foreign_marks", cell
     return None
 
@@ -142,5 +193,15 @@ def _change_named(before: str, after: str) -> str:
     return "hole_added" if after == HOLE else "hole_erased"
 
 
-def _foreign_mark(lake: Lake, stroke: Stroke | None, ink: Mask, route: Route) -> Fault | None:
+def _foreign_mark(lake: Lake, marks: Mask) -> Fault | None:
+    for cell in _cells_in(_areas(marks, lake.size) >= _BLOT):
+        return "puzzle_altered", "foreign_marks", cell
     return None
+
+
+def _off_route(lake: Lake, ink: Mask, route: Route) -> Mask:
+    """Returns the ink that is far from the route's cells, as a line along the grid would be."""
+    on_route = np.zeros_like(ink)
+    for cell in route.cells:
+        _by_cell(on_route, lake.size)[cell] = True
+    return ink & ~dilated(on_route, round(_RIM * len(ink) / lake.size))

@@ -90,7 +90,7 @@ class FrozenLakeSettings(PuzzleSettings):
                 )
         raise UserError(
             f"frozenlake {combination}: the {split} split has hardly any map with holes={holes} "
-            f"and min_moves={min_moves}. Lower min_moves, raise the size, or bring holes nearer 0.3."
+            f"and min_moves={min_moves}. Lower min_moves, raise the size, or try holes=0.3."
         )
 
     def render(self, puzzle_json: str) -> Example:
