@@ -20,6 +20,8 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
     ("maze", "solve"): [{"shape": "square,hexagon,triangle,circle"}],
     ("maze", "path"): [{"shape": "hexagon,circle", "size": 4}],
     ("queens", "solve"): [{"size": "6,12"}],
+    ("tsp", "solve"): [{"size": "12,15,18"}],
+    ("tsp", "tour"): [{"size": 8, "grid": 10}],
     ("jigsaw", "position"): [
         {"size": 2, "source": "geometric"},
         *({"size": 3, "variant": variant} for variant in ("rotated", "blank", "noise")),
@@ -41,6 +43,7 @@ WITH_REASONING = {
     ("queens", "solve"),
     ("jigsaw", "position"),
     ("keydoor", "verify"),
+    ("tsp", "tour"),
     ("sudoku", "grid"),
 }
 _SHAPED = ("snaking", "straight", "tiny", "background")

@@ -55,6 +55,7 @@ TASKS: MutableMapping[str, Task] = _LazyTasks(
     jigsaw="visplan.puzzles.jigsaw.task:JigsawTask",
     keydoor="visplan.puzzles.keydoor.task:KeyDoorTask",
     frozenlake="visplan.puzzles.frozenlake.task:FrozenLakeTask",
+    tsp="visplan.puzzles.tsp.task:TspTask",
     sudoku="visplan.puzzles.sudoku.task:SudokuTask",
 )
 

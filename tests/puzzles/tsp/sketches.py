@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import combinations
 
 import numpy as np
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 
 from tests.disturbed import _disturbed, _essential
 from tests.drawings import pick
@@ -127,6 +127,14 @@ class Sketch:
     def city_added(self):
         return self.dot(self.exact().copy(), self.empty_cell(), "blue")
 
+    def grid_erased(self):
+        pixels = np.array(self.exact())
+        rows = [row for row, _ in self.tour]
+        bottom = (min(rows) + 0.5 + (max(rows) - min(rows)) / 3) * self.cell_px
+        upper_part = pixels[: round(bottom)]
+        upper_part[(upper_part == 224).all(axis=2)] = 255
+        return Image.fromarray(pixels)
+
     def painted_over(self):
         picture = self.exact().copy()
         ImageDraw.Draw(picture).polygon(centres_of(self.puzzle, self.tour).ravel().tolist(), RED)
@@ -136,7 +144,7 @@ class Sketch:
 RIGHT = ("exact", "thin", "thick", "wobbly", "other_pen", "under_the_dots")
 SPOILT = (
     *("city_missing", "open_tour", "gap", "city_repeated", "stray_line", "several_loops"),
-    *("longer_tour", "city_erased", "city_added", "painted_over"),
+    *("longer_tour", "city_erased", "city_added", "grid_erased", "painted_over"),
 )
 
 

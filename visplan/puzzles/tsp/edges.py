@@ -20,7 +20,7 @@ _LONGEST_GAP = 0.3
 _LEAST_INKED = 0.6  # the share of an edge that its line must cover
 _WIDEST_LINE = 0.35
 _SMALLEST_STRAY = 0.04  # an area
-_THROUGH_CITY = 0.4  # a line that comes this near to a city's centre may be read as visiting it
+_THROUGH_CITY = 0.5  # a line that comes this near to a city's centre may be read as visiting it
 
 _SAME_FIT = 1.03
 _MOST_POINTS, _MOST_TOURS, _MOST_PATHS = 3000, 200, 20_000
@@ -55,7 +55,7 @@ class EdgeReader:
         degree = degrees(edges)
         loose_ends = [city for city in self._cities if degree[city] == 1]
         # What is left of a broken edge leaves the tour open, and is no stray line.
-        return edges, self._stray_ink([*inked, *combinations(loose_ends, 2)])
+        return edges, self._stray_ink([*edges, *combinations(loose_ends, 2)])
 
     def _is_inked(self, edge: Edge) -> bool:
         start, end = (self._centre[city] for city in edge)

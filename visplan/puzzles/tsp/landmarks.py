@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from visplan.puzzles.alignment import Registration
 from visplan.puzzles.alignment.colour import ColourCast, fit_colour_cast
-from visplan.puzzles.alignment.geometry import Matrix, to_pixels
+from visplan.puzzles.alignment.geometry import WHOLE, Matrix, to_pixels
 from visplan.puzzles.frame import FloatBox
 from visplan.puzzles.pixels import Mask, Pixels, brightest, darkest, dilated, resize, size_of
 from visplan.puzzles.tsp.drawing import Points, centres_of
@@ -120,8 +120,9 @@ def _matches(matrix: Matrix, cities: Points, dots: Points, cell: float) -> NDArr
 def _without_bars(drawing: Pixels) -> FloatBox:
     """Returns the box within any dark bars, which may stand where the puzzle was cropped."""
     is_light = brightest(drawing) > _DARK
-    if not is_light.any():
-        return 0, 0, 1, 1
-    left, top, width, height = cv2.boundingRect(is_light.view(np.uint8))
-    across, down = size_of(drawing)
-    return left / across, top / down, (left + width) / across, (top + height) / down
+    # A watermark may lie on a bar.
+    columns, rows = (np.flatnonzero(is_light.mean(axis) > 0.15) for axis in (0, 1))
+    if len(columns) == 0 or len(rows) == 0:
+        return WHOLE
+    width, height = size_of(drawing)
+    return columns[0] / width, rows[0] / height, (columns[-1] + 1) / width, (rows[-1] + 1) / height

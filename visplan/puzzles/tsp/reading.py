@@ -15,9 +15,9 @@ from visplan.puzzles.pixels import (
     brightest,
     cached_pixels,
     corners,
+    luma,
     opened,
     pixels_of,
-    size_of,
 )
 from visplan.puzzles.tsp import diffthinker
 from visplan.puzzles.tsp.drawing import DOT_RADIUS, RED, centres_of
@@ -33,6 +33,8 @@ _AROUND_DOT = DOT_RADIUS + 0.07
 _BORDER = 0.25
 _SMALLEST_MARK = 0.04  # an area
 _LEAST_OF_DOT = 0.25  # the share that must keep its colour, since a line may cover the rest
+_GRID_DARKNESS = 31  # levels below the paper
+_MOST_GRID_LOST = 0.15
 _FAINTEST_INK = 0.2  # under a pale watermark
 
 
@@ -47,9 +49,7 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     hidden = _dots_and_border(puzzle)
     stroke = find_stroke(_whitened(picture, hidden), _whitened(aligned, hidden))
     edges, fault = _read_stroke(puzzle, stroke, hidden)
-    erased = _erased_city(puzzle, aligned)
-    if erased is not None:
-        fault = "puzzle_altered", "city_erased", erased
+    fault = _damage(puzzle, aligned, stroke) or fault
 
     assert example.target_image is not None
     target = cached_pixels(example.target_image)
@@ -66,19 +66,32 @@ def _read_stroke(
 ) -> tuple[list[Edge], Fault | None]:
     if stroke is None:
         return [], ("no_answer", "no_tour", None)
-    cell_px = puzzle.frame.cell_px
-    flood = opened(stroke.mask, round(cell_px))
-    if flood.any():
-        return [], ("puzzle_altered", "painted_over", _cell_within(puzzle, flood))
-    faint_ink = corners(size_of(stroke.mask.view(np.uint8))) & (stroke.coverage > _FAINTEST_INK)
+    faint_ink = corners((puzzle.frame.width, puzzle.frame.height)) & (
+        stroke.coverage > _FAINTEST_INK
+    )
     edges, stray = EdgeReader(puzzle, stroke.mask, faint_ink, hidden).read()
-    if np.count_nonzero(stroke.other_marks) >= _SMALLEST_MARK * cell_px**2:
-        return edges, ("puzzle_altered", "foreign_marks", _cell_within(puzzle, stroke.other_marks))
     if stray is not None:
         return edges, ("rule_violation", "stray_line", stray)
     if not edges:
         return [], ("no_answer", "no_tour", None)
     return edges, None
+
+
+def _damage(puzzle: Cities, drawing: Pixels, stroke: Stroke | None) -> Fault | None:
+    cell_px = puzzle.frame.cell_px
+    if stroke is not None:
+        flood = opened(stroke.mask, round(cell_px))
+        if flood.any():
+            return "puzzle_altered", "painted_over", _cell_within(puzzle, flood)
+    erased = _erased_city(puzzle, drawing)
+    if erased is not None:
+        return "puzzle_altered", "city_erased", erased
+    if stroke is not None and np.count_nonzero(stroke.other_marks) >= _SMALLEST_MARK * cell_px**2:
+        return "puzzle_altered", "foreign_marks", _cell_within(puzzle, stroke.other_marks)
+    erased = _erased_grid(puzzle, drawing)
+    if erased is not None:
+        return "puzzle_altered", "grid_erased", erased
+    return None
 
 
 def _dots_and_border(puzzle: Cities) -> Mask:
@@ -107,6 +120,32 @@ def _erased_city(puzzle: Cities, drawing: Pixels) -> Cell | None:
         if own_colour[y + down[in_dot], x + across[in_dot]].mean() < _LEAST_OF_DOT:
             return city
     return None
+
+
+def _erased_grid(puzzle: Cities, drawing: Pixels) -> Cell | None:
+    """Returns a cell where the grid was wiped away, if that happened to much of it.
+
+    A bright tint takes the whole of the pale grid, and a crop its outer part. So only the lines
+    between the cities are looked at, and they are compared with each other.
+    """
+    centres = centres_of(puzzle, puzzle.cities).astype(int)
+    left, top = centres.min(axis=0)
+    right, bottom = centres.max(axis=0)
+    lines = (np.arange(1, puzzle.grid) * puzzle.frame.cell_px).astype(int)
+    on_grid = np.zeros(drawing.shape[:2], bool)
+    on_grid[lines[(top < lines) & (lines < bottom)], left:right] = True
+    on_grid[top:bottom, lines[(left < lines) & (lines < right)]] = True
+
+    levels = luma(drawing)
+    paper = np.median(levels[top:bottom:3, left:right:3])
+    darkness = paper - np.asarray(cv2.erode(levels, np.ones((3, 3), np.uint8)))[on_grid]
+    usual = min(np.quantile(darkness, 0.6), _GRID_DARKNESS)
+    is_gone = darkness < usual / 5
+    if usual < _GRID_DARKNESS / 3 or is_gone.mean() < _MOST_GRID_LOST:
+        return None
+    gone = np.zeros_like(on_grid)
+    gone[on_grid] = is_gone
+    return _cell_within(puzzle, gone)
 
 
 def _cell_within(puzzle: Cities, mask: Mask) -> Cell:
