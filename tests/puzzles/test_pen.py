@@ -27,7 +27,8 @@ def test_a_blurred_stroke_is_found_in_any_colour(colour):
     stroke = find_stroke(np.asarray(puzzle()), np.asarray(drawing))
     assert np.abs(np.subtract(stroke.colour, colour)).max() < 20
     assert stroke.mask[60, 30:98].all()
-    assert not stroke.mask[:55].any() and not stroke.other_marks.any()
+    assert not stroke.mask[:55].any()
+    assert not stroke.other_marks.any()
 
 
 def test_the_puzzles_own_colours_are_no_pen():
@@ -37,8 +38,10 @@ def test_the_puzzles_own_colours_are_no_pen():
 
 def test_a_second_colour_is_kept_apart():
     stroke = find_stroke(np.asarray(puzzle()), np.asarray(with_lines("green", "magenta")))
-    assert stroke.mask[60, 50] and not stroke.mask[80, 50]
-    assert stroke.other_marks[80, 50] and not stroke.other_marks[60, 50]
+    assert stroke.mask[60, 50]
+    assert not stroke.mask[80, 50]
+    assert stroke.other_marks[80, 50]
+    assert not stroke.other_marks[60, 50]
 
 
 def test_shades_are_the_colour_that_was_asked_for():

@@ -87,7 +87,7 @@ def change_between(puzzle: Pixels, drawing: Pixels) -> Pixels:
 def unmix(
     puzzle: Pixels, drawing: Pixels, colour: Colour
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Returns how much of the pen best explains each pixel, and the distance in RGB that is left."""
+    """Returns how much of the pen best explains each pixel, and the RGB distance that is left."""
     change = drawing.astype(np.float32) - puzzle
     full = np.array(colour, np.float32) - puzzle
     along = np.einsum("yxc,yxc->yx", change, full)

@@ -2,35 +2,59 @@
 
 from collections import Counter
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visplan.common.seeds import Draws
-from visplan.puzzles.maze.carving import CARVERS, ENDS, path_between
+from visplan.puzzles.maze.carving import CARVERS, ENDS, path_between, with_loops
 from visplan.puzzles.maze.grid import Grid
 from visplan.puzzles.maze.moves import written_path
+from visplan.puzzles.maze.shortest import shortest_paths
 
 _SAMPLED_CELLS = 40_000
 _MOST_CELLS = 150  # in a larger maze the sample would be too small to see a path twice
+_MOST_TIES = 64  # shortest paths of one maze that are counted
+
+
+def _random_maze(
+    grid: Grid, algorithm: str, ends: str, draws: Draws, is_sorted: bool, loops: int
+) -> tuple[tuple[int, ...], int, int]:
+    """Returns its passages, its start and its end."""
+    passages = with_loops(grid, CARVERS[algorithm](grid, draws), loops, draws)
+    start, end = ENDS[ends](grid, passages, draws)
+    if is_sorted and start > end:
+        return passages, end, start
+    return passages, start, end
 
 
 def random_path(
-    grid: Grid, algorithm: str, ends: str, draws: Draws, is_sorted: bool = False
+    grid: Grid, algorithm: str, ends: str, draws: Draws, is_sorted: bool = False, loops: int = 0
 ) -> str:
     """`is_sorted` starts the path at the end that has the lower number."""
-    passages = CARVERS[algorithm](grid, draws)
-    pair = ENDS[ends](grid, passages, draws)
-    return written_path(grid, path_between(grid, passages, *(sorted(pair) if is_sorted else pair)))
+    maze = _random_maze(grid, algorithm, ends, draws, is_sorted, loops)
+    return written_path(grid, path_between(grid, *maze))
 
 
 @lru_cache(maxsize=1024)
-def commonest_path_share(grid: Grid, algorithm: str, ends: str, is_sorted: bool = False) -> float:
+def commonest_path_share(
+    grid: Grid, algorithm: str, ends: str, is_sorted: bool = False, loops: int = 0
+) -> float:
+    """Returns the share of such mazes that the best single guess solves."""
     if grid.cell_count > _MOST_CELLS:
         return 0.0
     samples = _SAMPLED_CELLS // grid.cell_count
-    counts = path_counts(grid, algorithm, ends, samples, is_sorted)
+    counts: Counter[str] = Counter()
+    if loops:
+        draws = Draws("chance")
+        for _ in range(samples):
+            maze = _random_maze(grid, algorithm, ends, draws, is_sorted, loops)
+            paths = islice(shortest_paths(grid, *maze), _MOST_TIES)
+            counts.update(written_path(grid, path) for path in paths)
+    else:
+        counts = path_counts(grid, algorithm, ends, samples, is_sorted)
     # Some path is always seen once, which says nothing.
     return (max(counts.values()) - 1) / (samples - 1)
 

@@ -12,6 +12,7 @@ from visplan.puzzles.pixels import Mask, Pixels, darkest, dilated, opened
 
 # Blur pales every wall alike, so each is compared with the drawing's own typical wall.
 _PALEST_WALLS = 0.15  # of their darkness in the puzzle
+_FAINTEST_WALL = 8  # grey levels
 # Each pair is for most of the picture, and for its corners, where a watermark pales what it covers.
 _FADED = 0.4, 0.16  # of the typical wall's darkness
 _MOST_OF_A_WALL_MISSING = 0.4, 0.7
@@ -56,7 +57,9 @@ def find_damage(masks: MazeMasks, drawing: Pixels, ink: Ink, watermark: Mask) ->
     if typical < _PALEST_WALLS:
         return _altered("wall_erased")
     in_corner = masks.corners.take(on_border[:, ::5]).any(axis=1).astype(int)
-    missing = (visible & (kept < typical * np.take(_FADED, in_corner)[:, None])).mean(axis=1)
+    is_faded = kept < typical * np.take(_FADED, in_corner)[:, None]
+    # A wall of one pixel can lie between two probes, which then never saw it.
+    missing = (visible & is_faded & (masks.darkness > _FAINTEST_WALL)).mean(axis=1)
     erased = np.flatnonzero(walls & (missing > np.take(_MOST_OF_A_WALL_MISSING, in_corner)))
     if len(erased):
         return _altered("wall_erased", *borders[erased[0]])

@@ -1,7 +1,7 @@
 """What the reader knows of a maze before it sees an answer, as masks at its working scale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from visplan.puzzles.maze.painting import mark_coverage, wall_coverage
 from visplan.puzzles.maze.probes import ON_BORDER, probe_rows
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import border_strokes, cell_map, cell_mask
+from visplan.puzzles.maze.shortest import Path
 from visplan.puzzles.maze.style import WALL_WIDTH
 from visplan.puzzles.pixels import Mask, Pixels, brightest, corners, darkest, luma, resize
 
@@ -48,8 +49,9 @@ class MazeMasks:
     walls: Mask
     corridors: Mask  # where a line can join the ends, which is never around the outside
     near_walls: Mask
-    on_solution: Mask
-    near_solution: Mask
+    path: Path  # the solution, or with loops, the way that a drawing takes
+    on_path: Mask
+    near_path: Mask
     marks: tuple[Indices, Indices]  # the pixels of the start's and the end's, if they have any
     end_pixels: tuple[Indices, Indices]  # where a line counts as having reached each
     hidden: Mask  # under and around the marks, a line cannot be seen
@@ -58,6 +60,12 @@ class MazeMasks:
     def area(self, square_cells: float) -> float:
         """In pixels, but never so few that noise would fill it."""
         return max(3.0, square_cells * self.frame.cell_px**2)
+
+    def along(self, path: Path) -> "MazeMasks":
+        """Returns the masks for reading a line that takes this way."""
+        on_path = np.isin(self.cells, path)
+        near_path = dilated_by_cells(on_path, self.frame, TOLERANCE)
+        return replace(self, path=path, on_path=on_path, near_path=near_path)
 
 
 _RECENT: LRUCache[tuple[Maze, Frame], tuple[Pixels, MazeMasks]] = LRUCache(4)
@@ -131,8 +139,9 @@ def _build_masks(maze: Maze, puzzle: Pixels, frame: Frame) -> MazeMasks:
         walls=walls,
         corridors=~walls & inside if maze.gaps else ~walls,
         near_walls=near_walls,
-        on_solution=on_solution,
-        near_solution=dilated_by_cells(on_solution, frame, TOLERANCE),
+        path=maze.solution,
+        on_path=on_solution,
+        near_path=dilated_by_cells(on_solution, frame, TOLERANCE),
         marks=marks,
         end_pixels=(end_pixels[0], end_pixels[1]),
         hidden=hidden,

@@ -3,16 +3,17 @@
 from itertools import pairwise
 
 from visplan.puzzles.example import ANSWER_ALONE
+from visplan.puzzles.maze.carving import distances_from
 from visplan.puzzles.maze.look import Look
 from visplan.puzzles.maze.moves import is_numbered, step_name
 from visplan.puzzles.maze.puzzle import Maze
 
 _DRAW = (
     "Solve the maze. Draw one {colour} line from {start} to {end}, along the corridors and "
-    "through no wall. {keep}"
+    "through no wall. {shortest}{keep}"
 )
-_WRITE = "Solve the maze. Find the path from {start} to {end} that crosses no wall. "
-_BY_HAND = "Draw one stroke from {start} to {end}, through no wall."
+_WRITE = "Solve the maze. Find {the_path} from {start} to {end} that crosses no wall. "
+_BY_HAND = "Draw one stroke from {start} to {end}, through no wall. {shortest}"
 _MOVES = "Write it as moves with commas between. A move goes to the next {}, as seen on the page: "
 _NOTATION = {
     "square": _MOVES.format("cell") + "up, down, left or right.",
@@ -32,24 +33,31 @@ _WORDS = {
     "first": "at the dot",
     "last": "the ×",
     "limits": "",
+    "the_path": "the path",
+    "shortest": "",
+}
+_WORDS_FOR_LOOPS = {
+    "the_path": "the shortest path",
+    "shortest": "Take the shortest path, through the fewest cells. If several tie, draw only one. ",
 }
 _NOUNS = {"discs": ("disc", "disc"), "cells": ("cell", "cell"), "dot-cross": ("dot", "×")}
 
 
 def _words(maze: Maze) -> dict[str, str]:
-    """Returns the words that fill the templates for this maze's marks."""
+    """Returns the words that fill the templates for this maze."""
+    words = _WORDS | _WORDS_FOR_LOOPS if maze.loops else _WORDS
     if maze.is_diffthinker:
-        return _WORDS | {
+        return words | {
             "colour": "red",
             "start": "the yellow dot",
             "end": "the blue dot",
             "first": "at the yellow dot",
         }
     if maze.look is None:
-        return _WORDS
+        return words
     if maze.look.gaps:
-        return _WORDS | _words_for_gaps(maze.look, maze.shape)
-    return _WORDS | _words_for_marks(maze.look)
+        return words | _words_for_gaps(maze.look, maze.shape)
+    return words | _words_for_marks(maze.look)
 
 
 def _words_for_marks(look: Look) -> dict[str, str]:
@@ -107,11 +115,11 @@ def prompt_for(maze: Maze) -> str:
 
 
 def hand_instructions(maze: Maze) -> str:
-    return _BY_HAND.format_map(_words(maze))
+    return _BY_HAND.format_map(_words(maze)).strip()
 
 
 def reasoning_for(maze: Maze) -> str:
-    """Returns a line for each corridor, and for each fork one that names its dead ends."""
+    """Returns a line for each corridor, and for each fork one that says why its way is taken."""
     grid = maze.grid
     is_open = set(maze.passages)
     on_path = set(maze.solution)
@@ -121,15 +129,26 @@ def reasoning_for(maze: Maze) -> str:
         at_end = goal == maze.end and is_numbered(maze.shape)
         return f"to {words['last']}" if at_end else step_name(grid, origin, goal)
 
+    distances = distances_from(grid, maze.passages, maze.end) if maze.loops else {}
+
+    def fork(cell: int, following: int, others: list[int]) -> str:
+        if not maze.loops:
+            wrong = " or ".join(name(cell, other) for other in others)
+            return f"A fork: going {wrong} leads only to dead ends."
+        # The ways are in the grid's order, so that the first is not always the one to take.
+        ways = sorted([following, *others])
+        left = ", ".join(f"{distances[way]} after going {name(cell, way)}" for way in ways)
+        return f"A fork. The fewest moves left are {left}."
+
     lines = [f"Start {words['first']}."]
     steps: list[str] = []
     for cell, following in pairwise(maze.solution):
         exits = [other for other, border in grid.neighbours[cell] if border in is_open]
-        wrong = [name(cell, other) for other in exits if other not in on_path]
-        if wrong:
+        others = [other for other in exits if other not in on_path]
+        if others:
             if steps:
                 lines.append(f"Go {', '.join(steps)}.")
-            lines.append(f"A fork: going {' or '.join(wrong)} leads only to dead ends.")
+            lines.append(fork(cell, following, others))
             steps = []
         steps.append(name(cell, following))
     return "\n".join([*lines, f"Go {', '.join(steps)}. That ends the path."])

@@ -98,6 +98,9 @@ class Maze:
             "passages": [self.grid.links[border] for border in self.passages],
             "frame": vars(self.frame),
         }
+        if self.loops:
+            inner_walls = len(self.grid.links) - (self.grid.cell_count - 1)  # of a tree
+            fields["loops"] = round(self.loops / inner_walls, 6)  # as the setting, for `blind`
         if self.style != PLAIN:
             fields["style"] = self.style
         if self.is_diffthinker:

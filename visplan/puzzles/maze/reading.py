@@ -16,6 +16,7 @@ from visplan.puzzles.alignment.colour import ColourCast
 from visplan.puzzles.cell_metrics import CELL_METRICS, cell_metrics
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.maze.damage import find_damage, find_watermark
+from visplan.puzzles.maze.drawing import PATH
 from visplan.puzzles.maze.grid import OUTSIDE, Link
 from visplan.puzzles.maze.ink import Ink, dash_closing_radius, dilated_in_corridors, find_ink
 from visplan.puzzles.maze.look import Look, gap_position
@@ -23,10 +24,14 @@ from visplan.puzzles.maze.masks import MARK_HALO, Indices, MazeMasks, dilated_by
 from visplan.puzzles.maze.probes import ALONG, border_probes
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.raster import cell_map, cell_mask
+from visplan.puzzles.maze.recolouring import Sheet, judge_any_pen
+from visplan.puzzles.maze.rendering import with_path
 from visplan.puzzles.maze.rules import Fault, Route, verdict
 from visplan.puzzles.maze.shapes import ring_sizes
+from visplan.puzzles.maze.shortest import Path, cheapest_path, nearest_solution
 from visplan.puzzles.maze.style import WALL_WIDTH
 from visplan.puzzles.maze.tracing import traced_strokes
+from visplan.puzzles.pen import Colour
 from visplan.puzzles.pixel_error import PIXEL_METRICS, pixel_errors
 from visplan.puzzles.pixels import (
     Mask,
@@ -39,7 +44,7 @@ from visplan.puzzles.pixels import (
     size_of,
 )
 
-METRICS = (*CELL_METRICS, *PIXEL_METRICS, "amaze_pass_score")
+METRICS = (*CELL_METRICS, "length_ratio", *PIXEL_METRICS, "amaze_pass_score", "other_colour")
 
 # One threshold both joins the line and finds stray ink, so a faint hedge cannot count one way only.
 _VISIBLE = 0.33
@@ -56,21 +61,47 @@ _PALEST_FLOOD, _BLUEST_CAST = 14, 38  # of the paper: blue less red
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     """Registers the drawing to the puzzle, reads its route, and judges that by the rules."""
     maze = Maze.from_json(example.puzzle)
+    drawn = pixels_of(drawing)
+    masks, aligned, registration = _registered(example, drawn)
+
+    def judge(pixels: Pixels, pen: Colour | None, fault: Fault | None) -> Verdict:
+        route, damage = _read(masks, pixels, registration, pen)
+        metrics = _amaze_metrics(example, maze, drawn, nearest_solution(maze, route.visited))
+        judged = verdict(maze, route, damage or fault, metrics)
+        return replace(judged, reading=traced_strokes(masks, pixels) or None)
+
+    ink = maze.look.ink if maze.look else maze.style.wall_colour
+    red, green, blue = _on_white(maze.look, np.array([[ink]], np.uint8))[0, 0].tolist()
+    sheet = Sheet(masks.puzzle, masks.inside, masks.frame.cell_px, (red, green, blue), PATH)
+    return registration.report(judge_any_pen(sheet, aligned, judge))
+
+
+def judge_blue_line(
+    example: Example, drawing: Image.Image, fault: Fault | None
+) -> tuple[Verdict, Route]:
+    """Judges a drawing whose pen has been seen to, and in which `fault` may have been found."""
+    drawn = pixels_of(drawing)
+    masks, aligned, registration = _registered(example, drawn)
+    maze = masks.maze
+    route, damage = _read(masks, aligned, registration, None)
+    metrics = _amaze_metrics(example, maze, drawn, nearest_solution(maze, route.visited))
+    judged = verdict(maze, route, damage or fault, metrics)
+    strokes = traced_strokes(masks, aligned) or None
+    return registration.report(replace(judged, reading=strokes)), route
+
+
+def _registered(example: Example, drawn: Pixels) -> tuple[MazeMasks, Pixels, Registration]:
+    """Returns the maze's masks, the drawing aligned to them on white paper, and how it moved."""
+    maze = Maze.from_json(example.puzzle)
     puzzle = cached_pixels(example.image)
     if maze.look:
         puzzle = _puzzle_on_white(maze.look, example.image)
-    drawn = pixels_of(drawing)
-
     cells_across = max(size_of(puzzle)) / maze.frame.cell_px
     registration = register(puzzle, _on_white(maze.look, drawn), cells_across)
     scale = 1 if registration.matrix is None else registration.matrix[0, 0]
     masks = masks_for(maze, puzzle, scale * registration.drawing.shape[1])
     aligned, _ = registration.resample(masks.puzzle)
-
-    route, damage = _read(masks, aligned, registration)
-    judged = verdict(maze, route, damage, _amaze_metrics(example, maze, drawn))
-    strokes = traced_strokes(masks, aligned) or None
-    return registration.report(replace(judged, reading=strokes))
+    return masks, aligned, registration
 
 
 def _on_white(look: Look | None, pixels: Pixels) -> Pixels:
@@ -104,23 +135,47 @@ def _puzzle_on_white(look: Look, picture: Image.Image) -> Pixels:
 
 
 def _read(
-    masks: MazeMasks, pixels: Pixels, registration: Registration
+    masks: MazeMasks, pixels: Pixels, registration: Registration, pen: Colour | None
 ) -> tuple[Route, Fault | None]:
-    """Returns the route that was drawn, and any damage that was done to the maze itself."""
+    """Returns the route that was drawn, and any damage that was done to the maze itself.
+
+    `pen` is the colour that the line had, if it was repainted blue.
+    """
     maze = masks.maze
     ink = find_ink(pixels, masks.luma, masks.area(_THINNEST_LINE * len(maze.solution)))
+    if maze.loops:
+        masks = masks.along(_way_taken(masks, ink))
     watermark = find_watermark(masks, pixels, ink)
     route = _route(masks, ink, watermark)
     damage = find_damage(masks, pixels, ink, watermark)
-    if _is_flooded(masks, registration):
+    if _is_flooded(masks, registration, pen):
         everywhere = frozenset(range(maze.grid.cell_count))
         route = replace(route, visited=everywhere)
         damage = damage or Fault("rule_violation", "flooded")
     return route, damage
 
 
-def _is_flooded(masks: MazeMasks, registration: Registration) -> bool:
-    """Pale blue over most corridors is like a colour cast, but spares some paper or the marks."""
+def _way_taken(masks: MazeMasks, ink: Ink) -> Path:
+    """Returns the path between the ends that has the fewest cells and borders without ink.
+
+    The drawing is then read against that path, as it is against a tree's only one.
+    """
+    line = ink.deep(_VISIBLE) & ink.tinted(_TINTED) & ~masks.near_walls
+    areas = np.bincount(masks.cells[line & masks.inside], minlength=masks.maze.grid.cell_count)
+    if not areas.any():
+        return masks.maze.solution
+    # A thick line grazes the cells beside it, and leaves less ink in those.
+    bareness = (1 - 2 * areas / np.median(areas[areas > 0])).clip(0).tolist()
+    is_crossed = (line | masks.hidden).take(masks.probes).any(axis=(0, 2)).tolist()
+
+    def cost(cell: int, border: int) -> float:
+        return float(bareness[cell] + (0 if is_crossed[border] else 1))
+
+    return cheapest_path(masks.maze, cost)
+
+
+def _is_flooded(masks: MazeMasks, registration: Registration, pen: Colour | None) -> bool:
+    """Pale ink over most corridors is like a colour cast, but spares some paper or the marks."""
     if registration.cast is None:
         return False
     pixels, seen = replace(registration, cast=None).resample(masks.puzzle)
@@ -132,16 +187,25 @@ def _is_flooded(masks: MazeMasks, registration: Registration) -> bool:
         enough = np.count_nonzero(where) > masks.area(0.1)
         return float(np.percentile(plane[where][::3], percentile)) if enough else math.nan
 
-    corridors = blank & masks.inside & ~masks.near_solution
+    corridors = blank & masks.inside & ~masks.near_path
+
+    def is_uneven(tint: NDArray[np.integer]) -> bool:
+        others = level(tint, blank & ~masks.inside), level(tint, blank & masks.on_path, 20)
+        return any(level(tint, corridors, 35) - other > _PALEST_FLOOD for other in others)
+
+    if pen is not None:
+        # A warm cast is as strong as a pale red flood, so only unevenness tells them apart.
+        tint = pixels[..., np.argmax(pen)].astype(np.int16) - pixels[..., np.argmin(pen)]
+        if is_uneven(tint):
+            return True
     paper = level(blueness, corridors, 35)
-    others = level(blueness, blank & ~masks.inside), level(blueness, blank & masks.on_solution, 20)
     # Only the plain marks are known to be fully red.
     marks = np.empty(0, np.intp) if masks.maze.look else np.concatenate(masks.marks)
     marks_red = red.take(marks[seen.take(marks)])
     dimmed = (np.percentile(marks_red, 75) if len(marks_red) else 0) - level(red, corridors, 65)
     return bool(
         paper > _BLUEST_CAST
-        or any(paper - other > _PALEST_FLOOD for other in others)
+        or is_uneven(blueness)
         or (paper > _PALEST_FLOOD and dimmed > _PALEST_FLOOD)
         or (paper > -2 * _GREYED and dimmed > _GREYED)
     )
@@ -155,7 +219,7 @@ def _route(masks: MazeMasks, ink: Ink, watermark: Mask) -> Route:
     in_corridors = line & corridors
     # A watermark pales the line, and JPEG leaves a thin one grey beside the marks.
     faint = ink.deep(_TINTED) & tinted & masks.corners & ~masks.near_walls
-    unclear = (masks.hidden | watermark | (masks.discoloured & deep) | faint) & masks.on_solution
+    unclear = (masks.hidden | watermark | (masks.discoloured & deep) | faint) & masks.on_path
     joined = in_corridors | (unclear & corridors)
     inked = np.flatnonzero(in_corridors & ~masks.hidden)
     if len(inked) == 0:
@@ -171,14 +235,14 @@ def _route(masks: MazeMasks, ink: Ink, watermark: Mask) -> Route:
             # JPEG takes the colour from parts of a thin line, and a pixel or two of its length.
             near_line = dilated_by_cells(line, masks.frame, 0.6)
             grey = deep & near_line & ~dilated_by_cells(masks.walls, masks.frame, 0.22)
-            joined |= grey & masks.on_solution
+            joined |= grey & masks.on_path
             mended = _connections(masks, dilated_in_corridors(masks, joined, 1), inked)
             if mended.joins_both_ends:
                 reached, touches_end, arrives = mended
 
     solid = ink.blue(_SOLID)
     visited = _stray_cells(masks, ink, line, solid)
-    visited |= (_cells_with(masks, np.flatnonzero(in_corridors), 2) | reached) & set(maze.solution)
+    visited |= (_cells_with(masks, np.flatnonzero(in_corridors), 2) | reached) & set(masks.path)
     if touches_end:
         visited.add(maze.end)
     return Route(
@@ -186,6 +250,7 @@ def _route(masks: MazeMasks, ink: Ink, watermark: Mask) -> Route:
         reached=frozenset(reached),
         arrives=arrives,
         through_walls=_crossed_walls(masks, solid, solid & ink.deep(_SOLID)),
+        path=masks.path,
     )
 
 
@@ -211,7 +276,7 @@ def _connections(masks: MazeMasks, joined: Mask, inked: Indices) -> _Connections
 
 
 def _stray_cells(masks: MazeMasks, ink: Ink, line: Mask, solid: Mask) -> set[int]:
-    elsewhere = ~(masks.near_solution | masks.hidden)
+    elsewhere = ~(masks.near_path | masks.hidden)
     stray = ((line & ink.blue(_VISIBLE)) | solid) & elsewhere
     if masks.maze.gaps:
         stray &= masks.inside | ~_near_gaps(masks, masks.maze.gaps, _LONGEST_TAIL)
@@ -276,7 +341,7 @@ def _crossed_walls(masks: MazeMasks, solid: Mask, dark: Mask) -> tuple[Link, ...
         return np.asarray(np.all(near, axis=0).any(axis=1))
 
     # A line under a wall touches it from both sides. So may a thick line that crosses nothing.
-    length = np.hypot(*np.diff(masks.maze.grid.centres[list(masks.maze.solution)].T)).sum()
+    length = np.hypot(*np.diff(masks.maze.grid.centres[list(masks.path)].T)).sum()
     is_thin = np.count_nonzero(solid) < masks.area(_THICK_LINE * (length + 1))
     if is_thin:
         crossed = across(inked, 9) | across(inked[[0, -1]], 3)
@@ -285,22 +350,29 @@ def _crossed_walls(masks: MazeMasks, solid: Mask, dark: Mask) -> tuple[Link, ...
     return tuple(masks.maze.grid.borders[wall] for wall in walls[crossed])
 
 
-def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels) -> dict[str, float]:
+def target_along(example: Example, maze: Maze, path: Path) -> tuple[Pixels, Mask]:
+    """Returns the solved picture for one of the shortest paths, and the mask of its cells."""
+    if path != maze.solution:
+        target = pixels_of(with_path(example.image, maze, path))
+        return target, np.isin(cell_map(maze.grid, maze.frame), path)
+    assert example.target_image is not None
+    target = cached_pixels(example.target_image)
+    if example.solution_mask:
+        return target, cached_pixels(example.solution_mask, "L") > 127
+    return target, cell_mask(maze.grid, maze.frame, maze.on_solution)
+
+
+def _amaze_metrics(example: Example, maze: Maze, drawn: Pixels, path: Path) -> dict[str, float]:
     """Computes AMAZE's metrics as its code does: on the drawing as it came, unregistered.
 
     Paper and ink are made plain before blue is looked for, because some inks would count as blue.
     """
-    assert example.target_image is not None
-    target = cached_pixels(example.target_image)
+    target, mask = target_along(example, maze, path)
     if size_of(drawn) != size_of(target):
         drawn = np.asarray(cv2.resize(drawn, size_of(target), interpolation=cv2.INTER_CUBIC))
-    if example.solution_mask:
-        mask = cached_pixels(example.solution_mask, "L") > 127
-    else:
-        mask = cell_mask(maze.grid, maze.frame, maze.on_solution)
     hsv = cv2.cvtColor(_on_white(maze.look, drawn), cv2.COLOR_RGB2HSV)
     blue = cv2.inRange(hsv, np.array((100, 50, 50)), np.array((130, 255, 255))) > 0
-    solution = set(maze.solution)
+    solution = set(path)
     right, wrong = (_amaze_cells(example, maze, part) for part in (blue & mask, blue & ~mask))
     shares = cell_metrics((right & solution) | (wrong - solution), solution, maze.grid.cell_count)
     score = max(0.0, shares["coverage"] - shares["violation_background"])

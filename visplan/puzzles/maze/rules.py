@@ -1,7 +1,7 @@
 """The rules of a maze, applied to an answer that has been read into cells."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from visplan.puzzles.cell_metrics import cell_metrics
 from visplan.puzzles.example import Failure, Sign, Verdict
 from visplan.puzzles.maze.grid import OUTSIDE, Floats, Link
 from visplan.puzzles.maze.puzzle import Maze
+from visplan.puzzles.maze.shortest import Path, cheapest_path, nearest_solution
 
 _MOST_SIGNS = 30  # of each kind. A scribble would have hundreds
 
@@ -21,6 +22,8 @@ class Route:
     reached: frozenset[int]  # the cells joined to the start without a break or a wall between
     arrives: bool  # whether the end is among them
     through_walls: tuple[Link, ...]
+    path: Path  # the way between the ends that the answer follows most nearly, however long
+    retraced: int = 0  # steps of a written answer back into a cell
 
 
 class Fault(NamedTuple):
@@ -46,7 +49,13 @@ def route_along(maze: Maze, path: Sequence[int]) -> Route:
         if not is_broken:
             reached.add(goal)
     arrives = bool(path) and not is_broken and path[-1] == maze.end
-    return Route(frozenset(path), frozenset(reached), arrives, tuple(through_walls))
+    visited = frozenset(path)
+    route = Route(visited, frozenset(reached), arrives, tuple(through_walls), maze.solution)
+    if not maze.loops:
+        return route
+    taken = {maze.grid.link_index.get(step) for step in pairwise(path)}
+    followed = cheapest_path(maze, lambda _, border: 0 if border in taken else 1)
+    return replace(route, path=followed, retraced=len(path) - len(visited))
 
 
 def first_fault(maze: Maze, route: Route) -> Fault | None:
@@ -56,16 +65,25 @@ def first_fault(maze: Maze, route: Route) -> Fault | None:
     if route.through_walls:
         cells = tuple(cell for cell in route.through_walls[0] if cell != OUTSIDE)
         return Fault("rule_violation", "wall_crossed", cells)
-    stray = route.visited - {*maze.solution, OUTSIDE}
+    stray = route.visited - {*route.path, OUTSIDE}
     if stray:
         return Fault("rule_violation", "stray_branch", (min(stray),))
     if OUTSIDE in route.visited:
         return Fault("rule_violation", "outside_maze")
-    if route.arrives:
+    if route.arrives and _length_ratio(maze, route) == 1:
         return None
-    followed = [cell for cell in maze.solution if cell in route.reached or cell == maze.start]
+    if route.arrives:
+        solution = set(nearest_solution(maze, route.visited))
+        detour = [cell for cell in route.path if cell not in solution]
+        return Fault("rule_violation", "longer_path", tuple(detour[:1]))
+    followed = [cell for cell in route.path if cell in route.reached or cell == maze.start]
     resumes_later = bool(route.visited - route.reached)
     return Fault("incomplete", "gap" if resumes_later else "end_not_reached", (followed[-1],))
+
+
+def _length_ratio(maze: Maze, route: Route) -> float:
+    """Returns the steps of a shortest path, divided by those of a route that arrives."""
+    return (len(maze.solution) - 1) / (len(route.path) - 1 + route.retraced)
 
 
 def verdict(
@@ -73,8 +91,14 @@ def verdict(
 ) -> Verdict:
     """Judges a route. A `fault` that was found while reading it comes before any broken rule."""
     marked = route.visited - {OUTSIDE}
-    metrics = {**cell_metrics(marked, set(maze.solution), maze.grid.cell_count), **pixel_metrics}
+    solution = set(nearest_solution(maze, marked))
     fault = fault or first_fault(maze, route)
+    is_valid = fault is None or fault.reason == "longer_path"
+    metrics = {
+        **cell_metrics(marked, solution, maze.grid.cell_count),
+        "length_ratio": round(_length_ratio(maze, route), 6) if is_valid else 0.0,
+        **pixel_metrics,
+    }
     if fault is None:
         return Verdict(None, None, metrics)
     where = None
@@ -90,13 +114,14 @@ def progress(maze: Maze, route: Route, written_length: int = 0) -> float:
 
     `written_length` is the number of cells in a written path, where retraced steps are mistakes.
     """
-    solution = set(maze.solution)
+    nearest = nearest_solution(maze, route.reached)
+    solution = set(nearest)
     strays = route.visited - solution
     correct = min(len(route.reached & solution), len(solution) - 1)
     mistakes = max(len(strays), len(route.through_walls), written_length - correct)
 
     # Nothing counts past the first wrong turn, or trying every branch would pay.
-    for count, cell in enumerate(maze.solution[:correct], start=1):
+    for count, cell in enumerate(nearest[:correct], start=1):
         exits = [other for other, link in maze.grid.neighbours[cell] if not maze.walls[link]]
         if strays.intersection(exits):
             correct = count
@@ -123,14 +148,15 @@ def _highlights(maze: Maze, route: Route, fault: Fault) -> Iterator[Sign]:
         if border is not None:
             yield Sign("wall", as_shares(grid.border_lines[border]))
 
-    stray = sorted(route.visited - {*maze.solution, OUTSIDE})
+    right = nearest_solution(maze, route.visited) if fault.reason == "longer_path" else route.path
+    stray = sorted(route.visited - {*right, OUTSIDE})
     if stray:
         yield Sign("stray", as_shares(grid.centres[stray[:_MOST_SIGNS]]))
 
     if fault.failure == "incomplete":
-        last = maze.solution.index(fault.cells[0])
-        gap = [maze.solution[last]]
-        for cell in maze.solution[last + 1 :]:
+        last = route.path.index(fault.cells[0])
+        gap = [route.path[last]]
+        for cell in route.path[last + 1 :]:
             gap.append(cell)
             if cell in route.visited:
                 break

@@ -38,7 +38,7 @@ from visplan.puzzles.styles import StyledSettings, optional
 _MOST_CARVED_CELLS = 3_000_000  # bounds the search for a maze with a rare path length
 _LOOPS_TRIED = 30  # for each tree. One layout in ten is in the test split
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class MazeSettings(StyledSettings):

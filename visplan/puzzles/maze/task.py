@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
 from visplan.puzzles.example import Example, Verdict
-from visplan.puzzles.maze import diffthinker, reading, rendering
+from visplan.puzzles.maze import diffthinker_reading, reading, rendering
 from visplan.puzzles.maze.chance import commonest_path_share, random_path
 from visplan.puzzles.maze.drawing import pictures_for_question
 from visplan.puzzles.maze.grid import OUTSIDE
@@ -25,21 +25,22 @@ from visplan.puzzles.maze.settings import MazeSettings
 from visplan.puzzles.task import DrawnTask, Point
 
 _PEN_WIDTH = 0.12  # in cells. It is thinner than our own path, because a hand wavers
+_LONGER_PATH_CREDIT = 0.9  # at most, so that a small detour earns clearly less than none
 
 
 class MazeTask(DrawnTask):
     settings = MazeSettings
-    description = "Find the one path between two marks, or two gaps, that crosses no wall."
-    verifier_version = 4
+    description = "Find a shortest path between two marks, or two gaps, that crosses no wall."
+    verifier_version = 5
     metrics = reading.METRICS
-    blind_settings = ("algorithm", "ends", "marks")
+    blind_settings = ("algorithm", "ends", "marks", "loops")
     hand_tool = "pen"
     counterparts: ClassVar = {"solve": "path", "path": "solve"}
 
     def judge_drawing(self, example: Example, drawing: Image.Image) -> Verdict:
         maze = Maze.from_json(example.puzzle)
         if maze.is_diffthinker:
-            return diffthinker.judge_drawing(example, drawing)
+            return diffthinker_reading.judge_drawing(example, drawing)
         return reading.judge_drawing(example, drawing)
 
     def judge_text(self, example: Example, reply: str) -> Verdict:
@@ -55,17 +56,23 @@ class MazeTask(DrawnTask):
 
     def chance(self, example: Example) -> float:
         maze = Maze.from_json(example.puzzle)
-        return commonest_path_share(maze.grid, maze.algorithm, maze.ends, maze.has_unmarked_start)
+        return commonest_path_share(
+            maze.grid, maze.algorithm, maze.ends, maze.has_unmarked_start, maze.loops
+        )
 
     def guess(self, example: Example, draws: Draws) -> str:
         maze = Maze.from_json(example.puzzle)
-        return random_path(maze.grid, maze.algorithm, maze.ends, draws, maze.has_unmarked_start)
+        return random_path(
+            maze.grid, maze.algorithm, maze.ends, draws, maze.has_unmarked_start, maze.loops
+        )
 
     def traits(self, example: Example) -> Mapping[str, str | int]:
         maze = Maze.from_json(example.puzzle)
         return {"path_length": len(maze.solution)}
 
     def partial_credit(self, example: Example, answer: Answer, verdict: Verdict) -> float:
+        if verdict.reason == "longer_path":
+            return _LONGER_PATH_CREDIT * verdict.metrics["length_ratio"]
         maze = Maze.from_json(example.puzzle)
         if not isinstance(answer, str):
             route = verdict.answer
