@@ -22,6 +22,11 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
     ("queens", "solve"): [{"size": "6,12"}],
     ("tsp", "solve"): [{"size": "12,15,18"}],
     ("tsp", "tour"): [{"size": 8, "grid": 10}],
+    ("frozenlake", "solve"): [
+        {"size": 8, "min_moves": 9},
+        {"size": "6,16", "min_moves": 9, "style": "diffthinker"},
+    ],
+    ("frozenlake", "path"): [{"size": 6, "min_moves": 6}],
     ("jigsaw", "position"): [
         {"size": 2, "source": "geometric"},
         *({"size": 3, "variant": variant} for variant in ("rotated", "blank", "noise")),
@@ -39,6 +44,7 @@ SHOWN: dict[tuple[str, str], list[dict[str, Any]]] = {
     },
 }
 WITH_REASONING = {
+    ("frozenlake", "path"),
     ("maze", "path"),
     ("queens", "solve"),
     ("jigsaw", "position"),

@@ -10,7 +10,7 @@ from visplan.puzzles.board import SYMMETRIES, transformed
 from visplan.puzzles.frame import Cell, Frame
 from visplan.puzzles.frozenlake.puzzle import GOAL, HOLE, ICE, START, Lake
 
-_MOST_CELLS = 20_000_000  # that are drawn in search of maps. It takes a few seconds
+_MOST_CELLS = 20_000_000  # that are drawn in search of one map, which takes a few seconds
 _SAMPLED_CELLS = 30_000  # for an estimate of chance
 _CANDIDATES = 8
 
@@ -18,22 +18,25 @@ _CANDIDATES = 8
 def random_maps(size: int, holes: float, min_moves: int, draws: Draws) -> Iterator[tuple[str, ...]]:
     """Yields solvable maps with random ends, in which each other cell is a hole independently.
 
-    It gives up in the end, because some settings leave no map or hardly any.
+    It stops after a long search without one, because some settings leave none or hardly any.
     """
     # Cells are the bits of an integer. A spare column keeps a move from wrapping to the next row.
     width = size + 1
     places = [row * width + column for row in range(size) for column in range(size)]
-    for _ in range(_MOST_CELLS // (size * size + 200)):
+    misses = 0
+    while misses < _MOST_CELLS // (size * size + 200):  # small maps take longer for each cell
+        misses += 1
         ice = sum(1 << place for place in places if draws.uniform() >= holes)
         start = draws.choice(places)
         goals = _far_cells(ice, start, width, min_moves)
-        # Several goals are tried on each map, because long paths are rare.
-        for _ in range(size):
+        # Long paths are rare, so more goals are tried on each map for them.
+        for _ in range(min_moves):
             goal = draws.choice(places)
             if goals >> goal & 1:
                 letters = [ICE if ice >> place & 1 else HOLE for place in range(size * width)]
                 letters[start], letters[goal] = START, GOAL
                 yield tuple("".join(letters[first : first + size]) for first in places[::size])
+                misses = 0
                 break
 
 

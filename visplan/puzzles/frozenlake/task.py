@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Annotated, Any, ClassVar, Literal
 
 from PIL import Image
@@ -32,6 +32,7 @@ from visplan.puzzles.replies.sequences import read_moves
 from visplan.puzzles.settings import Combination, ItemDraws, PuzzleSettings, Split, split_by_hash
 from visplan.puzzles.task import DrawnTask, Point
 
+_MOST_MAPS = 2000  # that are tried for a split. Where maps are few, it may have none
 _PEN_WIDTH = 0.12  # in cells. It is thinner than our own path, because a hand wavers
 
 _NAMES: dict[Style, tuple[str, str, str]] = {
@@ -75,7 +76,7 @@ class FrozenLakeSettings(PuzzleSettings):
         self, combination: Combination, split: Split, frame: Frame, draws: ItemDraws
     ) -> Lake:
         holes, min_moves = draws.choice(self.holes), draws.choice(self.min_moves)
-        for tiles in random_maps(combination.size, holes, min_moves, draws):
+        for tiles in islice(random_maps(combination.size, holes, min_moves, draws), _MOST_MAPS):
             key = canonical_key(tiles)
             if split_by_hash(key) == split and not is_published(key):
                 return Lake(
