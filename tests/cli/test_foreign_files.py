@@ -199,7 +199,7 @@ def test_heavy_commands(here, name, capsys, monkeypatch):
     from tests.studies.test_sweep import run_here
 
     quick = SimpleNamespace(**vars(subprocess) | {"Popen": run_here})
-    monkeypatch.setattr("visplan.studies.sweep.subprocess", quick)
+    monkeypatch.setattr("visplan.studies.local.subprocess", quick)
     if name in ("curve", "export", "checkpoint", "solve"):
         here(*f"{TRAIN} train.steps=2 data.test=null out=run".split())
     save_as_spreadsheet(Path("pairs.csv"), write_pairs(Path(), 4))
