@@ -87,6 +87,7 @@ def test_a_maze_is_judged_in_its_own_colours(mazes):
     shortcut = next((a, b) for a, b, is_wall in steps if b in path and is_wall)
     blue = np.array(right)
     blue[(blue == (255, 0, 0)).all(axis=2)] = 0, 107, 183
+    assert verify(example, Image.fromarray(blue)).solved
     drawings = {
         None: right,
         "no_path": example.image,
@@ -94,7 +95,6 @@ def test_a_maze_is_judged_in_its_own_colours(mazes):
         "gap": with_path(with_path(example.image, maze, path[:5]), maze, path[5:]),
         "stray_branch": with_path(right, maze, branch),
         "wall_crossed": with_path(right, maze, shortcut),
-        "foreign_marks": Image.fromarray(blue),
     }
     for reason, drawing in drawings.items():
         assert verify(example, drawing).reason == verify(example, worn(drawing)).reason == reason

@@ -176,7 +176,7 @@ class DiffThinkerSet(PuzzleSet):
         entry = self.entries[index]
         layout, task = self._layouts[entry.id], self._tasks[entry.task]
         image = self._picture(layout.picture, entry.id)
-        target = self._picture(layout.solution, entry.id) if layout.solution else image
+        target = self._picture(layout.solution, entry.id) if layout.solution else None
         example = Example(
             **entry._asdict(),
             key=self._keys[index],
@@ -186,14 +186,11 @@ class DiffThinkerSet(PuzzleSet):
             puzzle=self._contents[index][1],
         )
         with blaming(self._folder / entry.id):
-            if image.size != target.size:
+            if target and image.size != target.size:
                 raise ValueError("its pictures differ in size")
-            if layout.agrees and not layout.agrees(example, target):
+            if target and layout.agrees and not layout.agrees(example, target):
                 raise ValueError(f"its pictures do not agree with {entry.id}.txt")
-        example = task.reask(example)
-        if not layout.solution:
-            assert example.target_text is not None
-            example = replace(example, target_image=task.draw(example, example.target_text))
+        example = task.reask(example)  # which draws a solution where the folder has none
         return replace(example, prompt=self._prompt or example.prompt)
 
     def _picture(self, file: str, name: str) -> Image.Image:

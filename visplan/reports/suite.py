@@ -33,7 +33,7 @@ COLUMNS = [
     for title, field, levels in (
         ("FrozenLake", "size", (16, 32)),
         ("Maze", "size", (8, 16, 32)),
-        ("TSP", "cities", (12, 15, 18)),
+        ("TSP", "size", (12, 15, 18)),
         ("Sudoku", "givens", (45, 40, 35, 30)),
     )
     for level in levels
@@ -41,8 +41,10 @@ COLUMNS = [
 CAPTION = (
     "PASS@1 in %. The numbers in the headings are cells a side, cities, and given digits. "
     "The mean needs a score in all twelve columns, and a range gives bounds where attempts failed "
-    "to run. The verdict `visplan` also fails stray marks and a changed puzzle. "
-    f"`{AUTHORS_METRIC}` applies the authors' rules to the same answers, as visplan reads them."
+    f"to run. Compare the published rows with the verdict {AUTHORS_METRIC}, which follows the "
+    "authors' scorers. They accept some answers that the verdict visplan fails, such as a longer "
+    "path. They also reject some right ones: any path of over 100 moves across a lake, and drawn "
+    "tours that they misread."
 )
 
 _SOURCE = "From arXiv 2610.19628, table 2"
