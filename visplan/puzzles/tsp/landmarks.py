@@ -20,7 +20,7 @@ from visplan.puzzles.tsp.drawing import Points, centres_of
 from visplan.puzzles.tsp.puzzle import Cities
 
 _WORKING_CELL_PX = 32
-_PALEST_DOT = 40  # levels between the channels
+_PALEST_DOT = 50  # levels between the channels
 _DARK = 140
 _MOST_DOTS, _MOST_TRIANGLES = 32, 12
 _LEAST_MATCHED = 0.65  # of the cities
@@ -28,12 +28,12 @@ _MOST_SLANT = 0.2  # a turn of a few degrees, which a stretch makes larger
 _MATCHED, _STILL = 0.2, 0.05  # in cells
 
 
-def dot_colours(pixels: Pixels) -> tuple[Mask, Mask]:
-    """Returns the blue pixels and the yellow ones."""
+def dot_colours(pixels: Pixels, palest: int) -> tuple[Mask, Mask]:
+    """Returns the pixels that are blue, and those that are yellow, by more than `palest` levels."""
     red, green, blue = cv2.split(pixels)
     blueness = cv2.subtract(blue, cv2.max(red, green))
     yellowness = cv2.subtract(cv2.subtract(cv2.min(red, green), blue), cv2.absdiff(red, green))
-    return blueness > _PALEST_DOT, yellowness > 2 * _PALEST_DOT
+    return blueness > palest, yellowness > palest
 
 
 def register_by_dots(puzzle: Cities, picture: Pixels, drawing: Pixels) -> Registration:
@@ -67,7 +67,7 @@ def _as_shares(points: Points, picture: Pixels) -> Points:
 
 def _dots_in(drawing: Pixels) -> Points:
     """Returns the middles of the thickest marks that are blue or yellow, even under a line."""
-    blue, yellow = dot_colours(drawing)
+    blue, yellow = dot_colours(drawing, _PALEST_DOT)
     coloured = blue | yellow
     marked = coloured | (darkest(drawing) < _DARK)
     depth = cv2.distanceTransform(marked.view(np.uint8), cv2.DIST_L2, 5)

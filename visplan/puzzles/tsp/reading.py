@@ -35,7 +35,8 @@ _SMALLEST_MARK = 0.04  # an area
 _LEAST_OF_DOT = 0.25  # the share that must keep its colour, since a line may cover the rest
 _GRID_DARKNESS = 31  # levels below the paper
 _MOST_GRID_LOST = 0.15
-_FAINTEST_INK = 0.2  # under a pale watermark
+# Under a pale watermark, in levels and as a share of the pen.
+_FAINTEST_DOT, _FAINTEST_INK = 30, 0.2
 
 
 def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
@@ -110,7 +111,7 @@ def _whitened(pixels: Pixels, mask: Mask) -> Pixels:
 
 def _erased_city(puzzle: Cities, drawing: Pixels) -> Cell | None:
     """Returns a city whose dot is gone, has moved, or has another colour."""
-    blue, yellow = dot_colours(drawing)
+    blue, yellow = dot_colours(drawing, _FAINTEST_DOT)
     radius = int(DOT_RADIUS * puzzle.frame.cell_px)
     down, across = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     in_dot = np.hypot(down, across) <= radius
