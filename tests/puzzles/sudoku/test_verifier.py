@@ -113,7 +113,8 @@ def test_a_mark_that_is_no_digit_is_not_read_as_one(mark):
     box = sudoku.frame.box(divmod(cell, 9))
     tile = example.image.crop(box)
     if mark == "blot":
-        ImageDraw.Draw(tile).circle((20, 20), 11, "blue")
+        tile = example.target_image.crop(box)
+        ImageDraw.Draw(tile).circle((20, 20), 6, "blue")
     elif mark == "mirrored":
         tile = ImageOps.mirror(example.target_image.crop(box))
     else:

@@ -28,6 +28,7 @@ _LEAST_LIKENESS = 0.70
 _SIGN_IS_DIGIT, _PAIR_IS_DIGIT = 0.87, 0.93
 _HOLES = {4: 1, 6: 1, 8: 2, 9: 1}
 _SMALLEST_HOLE_PX = 4
+_THICKEST = 0.52  # of a digit's height
 _PATCH_PX, _DIGIT_PX = 28, 22
 _ZONES, _DIRECTIONS = 7, 8  # a patch has this many zones a side, each with one histogram
 _FONT_PX = 44
@@ -61,11 +62,19 @@ def recognise(shapes: Sequence[Ink]) -> list[Match]:
         likeness = float(likenesses.max())
         # Where one digit is written over another, the crossings enclose more holes.
         is_overwritten = _holes_in(ink) > _HOLES.get(digit, 0)
-        if digit == UNREADABLE or likeness < _LEAST_LIKENESS or is_overwritten:
+        if digit == UNREADABLE or likeness < _LEAST_LIKENESS or is_overwritten or _is_blot(ink):
             matches.append(Match(UNREADABLE, 0.0))
         else:
             matches.append(Match(digit, likeness))
     return matches
+
+
+def _is_blot(ink: Ink) -> bool:
+    """Returns whether some part of a shape is thicker than the boldest digit's strokes."""
+    solid = (ink > 0.7).view(np.uint8)
+    _, _, _, height = cv2.boundingRect((ink > 0.4).view(np.uint8))
+    thickness = 2 * cv2.distanceTransform(solid, cv2.DIST_L2, cv2.DIST_MASK_5).max()
+    return bool(thickness > _THICKEST * height)
 
 
 def _holes_in(ink: Ink) -> int:
@@ -120,7 +129,7 @@ def _examples() -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     labelled = [(digit, form) for digit, ink in upright for form in _forms_of(ink)]
     digits = _features([ink for _, ink in labelled])
 
-    signs = _blots()
+    signs = []
     overwritten = _overwritten([_stroked(strokes, 13) for strokes in PRINTED.values()])
     for name in ("Pillow", "DejaVuSans", "STIXGeneral"):
         own_digits = [_printed(str(digit), fonts[name]) for digit in range(1, 10)]
@@ -148,16 +157,6 @@ def _fonts() -> dict[str, ImageFont.FreeTypeFont]:
 
 def _overwritten(digits: Sequence[Ink]) -> list[Ink]:
     return [np.maximum(first, second) for first, second in combinations(digits, 2)]
-
-
-def _blots() -> list[Ink]:
-    blots = []
-    for left in (16, 22):
-        disc, bar = Image.new("L", (64, 64)), Image.new("L", (64, 64))
-        ImageDraw.Draw(disc).ellipse((left, 16, 64 - left, 48), 255)
-        ImageDraw.Draw(bar).rectangle((left, 16, 64 - left, 48), 255)
-        blots += [_ink_of(disc), _ink_of(bar)]
-    return blots
 
 
 def _stroked(strokes: Sequence[Stroke], pen_width: float) -> Ink:
