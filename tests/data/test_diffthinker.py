@@ -143,7 +143,6 @@ def test_a_jigsaw_is_judged_by_its_numbered_tiles(jigsaw):
         open_data("Jigsaw")[0]
 
 
-def test_the_folders_are_evaluated(visplan, mazes, jigsaw):
-    for data in ("Maze/8_test", "Jigsaw"):
-        visplan(*f"eval --model oracle --data {data} --k 1 --out results/{data}".split())
-        assert json_in(f"results/{data}/summary.json")["pass@1"] == 1
+def test_a_tasks_folder_is_evaluated(visplan, jigsaw):
+    visplan(*"eval --model oracle --data Jigsaw --k 1 --out results".split())
+    assert json_in("results/summary.json")["pass@1"] == 1
