@@ -22,7 +22,7 @@ from visplan.puzzles import Frame, example_of, split_by_hash, verify
 from visplan.puzzles.frozenlake.diffthinker import accepts_moves, read_puzzle
 from visplan.puzzles.frozenlake.published import is_published
 from visplan.puzzles.frozenlake.puzzle import Lake, canonical_key
-from visplan.puzzles.frozenlake.sampling import random_lakes, random_maps
+from visplan.puzzles.frozenlake.sampling import best_guess_share, random_lakes, random_maps
 from visplan.puzzles.frozenlake.task import FrozenLakeSettings, FrozenLakeTask
 from visplan.puzzles.rewards import solved_and_credit
 
@@ -79,9 +79,13 @@ def test_paths_that_cannot_be_had_are_refused(monkeypatch):
         generated("frozenlake", size=4, holes=0, min_moves=7, count=1)[0]
 
 
-def test_chance_on_open_ice_is_that_of_a_single_move():
-    (open_ice,) = generated("frozenlake", "train", size=5, holes=0, count=1, cell_px=8)
-    assert TASK.chance(open_ice) == pytest.approx(20 / (25 * 24), abs=0.006)
+@pytest.mark.parametrize(
+    ("size", "least", "exact"),
+    # One move fits 240 of 256 × 255 pairs of ends. Only opposite corners are 4 moves apart.
+    [(16, 1, 240 / (256 * 255)), (3, 4, 1 / 4)],
+)
+def test_chance_on_open_ice_is_what_counting_gives(size, least, exact):
+    assert exact <= best_guess_share(size, 0, least) < exact + 0.003
 
 
 @pytest.mark.parametrize(

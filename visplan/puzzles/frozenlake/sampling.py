@@ -75,7 +75,10 @@ def best_guess_share(size: int, holes: float, min_moves: int) -> float:
     for candidate, _ in solutions.most_common(_CANDIDATES):
         as_long = [lake for lake in tested if len(lake.solution) == len(candidate)]
         best = max(best, sum(_solved_orientations(lake, candidate) for lake in as_long))
-    return best / max(1, len(tested) * len(SYMMETRIES))
+    estimate = best / max(1, len(tested) * len(SYMMETRIES))
+    # On large maps the sample is too small to see rare luck. A straight guess has at least this.
+    ends_in_line = size * (size - min_moves) / (size**2 * (size**2 - 1))
+    return max(estimate, ends_in_line * (1 - holes) ** (min_moves - 1))
 
 
 def _orientations(lake: Lake) -> Iterator[tuple[Cell, ...]]:
