@@ -24,6 +24,7 @@ from visplan.puzzles import verify
 from visplan.puzzles.registry import TASKS, in_form
 from visplan.reports import suite
 from visplan.reports.tables import Bounds
+from visplan.training.config import load_config
 
 LOOK = {"style": "diffthinker", "resolution": 256, "count": 2}
 HEADINGS = [column.heading for column in suite.COLUMNS]
@@ -233,6 +234,19 @@ def test_the_mean_needs_twelve_scores_and_each_verdict_has_its_own(clone):
     assert (failed["Sudoku 30"], failed["Mean"]) == (Bounds(50, 100), None)
 
 
+def test_both_recipes_train_five_epochs_of_the_authors_counts():
+    editor, vlm = map(load_config, ["editors/qwen-image-edit-suite", "vlms/qwen3-vl-suite"])
+    assert editor.data == vlm.data
+    pairs = Counter()
+    for part in editor.data.train:
+        pairs[part.task, part.style] += part.count * len(part.size)
+    assert pairs == {(column.task, "diffthinker"): 30_000 for column in suite.COLUMNS}
+    assert {each.train.steps * each.train.batch_size for each in (editor, vlm)} == {5 * 120_000}
+    mazes_alone = load_config("editors/qwen-image-edit")
+    for section in ("model", "lora", "objective", "sampler"):
+        assert getattr(editor, section) == getattr(mazes_alone, section)
+
+
 @pytest.mark.slow
 def test_the_oracle_fills_every_column_of_the_real_suite(visplan):
     if "DIFFTHINKER" not in os.environ:
@@ -241,5 +255,5 @@ def test_the_oracle_fills_every_column_of_the_real_suite(visplan):
     tasks = Counter(results.records[0]["task"] for results in found.values())
     assert tasks == {"frozenlake": 8, "maze": 3, "tsp": 3, "sudoku": 3, "jigsaw": 4}
     assert {results.summary["pass@1"] for results in found.values()} == {1}
-    for row in table_in("row/diffthinker.csv")[4:]:
-        assert [row[name] for name in [*HEADINGS, "Mean"]] == [*["100.0"] * 11, "", ""]
+    row = table_in("row/diffthinker.csv")[4]
+    assert [row[name] for name in [*HEADINGS, "Mean"]] == [*["100.0"] * 11, "", ""]

@@ -131,6 +131,7 @@ def _page(
         by_name=by_name,
         warnings=warnings,
         suite_caption=suite.CAPTION,
+        suite_tasks=suite.TASKS,
         tables=made,
         figures=figures,
         cards=cards,

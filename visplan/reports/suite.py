@@ -28,14 +28,15 @@ class Column(NamedTuple):
 
 TABLE = "diffthinker"
 AUTHORS_METRIC = "diffthinker_solved"
+TASKS = (
+    ("FrozenLake", "size", (16, 32)),
+    ("Maze", "size", (8, 16, 32)),
+    ("TSP", "size", (12, 15, 18)),
+    ("Sudoku", "givens", (45, 40, 35, 30)),
+)
 COLUMNS = [
     Column(f"{title} {level}", title.lower(), field, level)
-    for title, field, levels in (
-        ("FrozenLake", "size", (16, 32)),
-        ("Maze", "size", (8, 16, 32)),
-        ("TSP", "size", (12, 15, 18)),
-        ("Sudoku", "givens", (45, 40, 35, 30)),
-    )
+    for title, field, levels in TASKS
     for level in levels
 ]
 CAPTION = (
@@ -230,6 +231,7 @@ def page(by_model: ByModel, links: Mapping[str, str]) -> str:
         heading=", ".join(by_model),
         tables=suite_tables(by_model),
         suite_caption=CAPTION,
+        suite_tasks=TASKS,
         warnings=warnings(by_model),
         links=links,
         version=__version__,
