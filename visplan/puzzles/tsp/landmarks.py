@@ -62,7 +62,7 @@ def _with_white_paper(drawing: Pixels) -> Pixels:
 def _as_shares(points: Points, picture: Pixels) -> Points:
     """Returns points as shares of the picture's size, with a third coordinate of 1."""
     homogeneous = np.column_stack([points, np.ones(len(points))])
-    return homogeneous @ np.linalg.inv(to_pixels(size_of(picture))).T
+    return np.asarray(homogeneous @ np.linalg.inv(to_pixels(size_of(picture))).T)
 
 
 def _dots_in(drawing: Pixels) -> Points:
@@ -100,8 +100,8 @@ def _affine_map(cities: Points, dots: Points, cell: float) -> Matrix | None:
     start, end = cities[pairs[:, 0]], dots[pairs[:, 1]]
     if np.quantile(np.linalg.norm(end - start, axis=1), 0.7) < _STILL * cell:
         return None
-    matrix: Matrix = np.linalg.lstsq(start, end)[0].T
-    return matrix if _are_upright(matrix[None])[0] else None
+    fitted: Matrix = np.linalg.lstsq(start, end, rcond=None)[0].T
+    return fitted if _are_upright(fitted[None])[0] else None
 
 
 def _are_upright(matrices: Matrix) -> Mask:
