@@ -100,7 +100,7 @@ def _affine_map(cities: Points, dots: Points, cell: float) -> Matrix | None:
     start, end = cities[pairs[:, 0]], dots[pairs[:, 1]]
     if np.quantile(np.linalg.norm(end - start, axis=1), 0.7) < _STILL * cell:
         return None
-    fitted: Matrix = np.linalg.lstsq(start, end, rcond=None)[0].T
+    fitted = np.linalg.lstsq(start, end, rcond=None)[0].T.astype(np.float64)
     return fitted if _are_upright(fitted[None])[0] else None
 
 
