@@ -6,6 +6,7 @@ matplotlib and from our own strokes. They include shapes that are no digit, so t
 mirrored digit is not taken for the digit that it is most like.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
@@ -101,11 +102,13 @@ def _patch(ink: Ink) -> Ink:
 
 def _features(shapes: Sequence[Ink]) -> NDArray[np.float32]:
     """Returns a vector of length 1 for each shape, so that a dot product is a correlation."""
-    down, across = np.gradient(np.stack([_patch(ink) for ink in shapes]), axis=(1, 2))
-    angles = np.arange(_DIRECTIONS, dtype=np.float32)[:, None, None] * (2 * np.pi / _DIRECTIONS)
-    along = np.cos(angles) * across[:, None] + np.sin(angles) * down[:, None]
+    patches = np.stack([_patch(ink) for ink in shapes])[:, None]
+    down, across = np.gradient(patches, axis=2), np.gradient(patches, axis=3)
+    step = math.tau / _DIRECTIONS
+    angles = step * np.arange(_DIRECTIONS, dtype=np.float32).reshape(-1, 1, 1)
+    along = np.cos(angles) * across + np.sin(angles) * down
     # An edge counts for the directions within one step of its own.
-    edges = np.maximum(0, along - np.cos(angles[1]) * np.hypot(across, down)[:, None])
+    edges = np.maximum(0, along - math.cos(step) * np.hypot(across, down))
 
     zone_px = _PATCH_PX / _ZONES
     centres = np.linspace(3, _PATCH_PX - 4, _ZONES)
@@ -170,7 +173,7 @@ def _printed(text: str, font: ImageFont.FreeTypeFont) -> Ink:
 
 
 def _ink_of(mask: Image.Image) -> Ink:
-    return np.asarray(mask, np.float32) / 255
+    return (np.asarray(mask) / 255).astype(np.float32)
 
 
 def _forms_of(ink: Ink) -> list[Ink]:

@@ -40,7 +40,7 @@ def _unfaded(contrast: Ink) -> Ink:
     """Returns the contrast with a watermark's own tint removed, and the ink under it restored."""
     strongest = contrast.max()
     watermark, faded_ink = 0.15 * strongest, 0.32 * strongest
-    return np.interp(contrast, (watermark, faded_ink), (0, strongest)).astype(np.float32)
+    return np.asarray(np.interp(contrast, (watermark, faded_ink), (0, strongest)), np.float32)
 
 
 def ink_colour(drawing: Pixels, frame: Frame, size: int, filled: Sequence[int]) -> list[int]:
