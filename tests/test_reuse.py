@@ -146,6 +146,11 @@ def other_test_puzzles():
     visplan.generate("maze", split="test", out="data", seed=1, overwrite=True, **MAZES)
 
 
+def notes_beside_the_model():
+    Path("model/mine").mkdir()
+    Path("model/mine/vocab.json").write_text("{}")
+
+
 def other_answers():
     answers = Path("answers.jsonl")
     answers.write_text(answers.read_text().replace("down", "up"))
@@ -169,6 +174,7 @@ def unchanged():
         (unchanged, {"sampler": {"steps": 3}}, "sampler.steps"),
         (unchanged, {"shuffle_pictures": True}, "model"),
         (unchanged, {"k": 3}, None),
+        (notes_beside_the_model, {}, None),
         (lambda: edit_rows("test", encode_again), {}, None),
         (lambda: Path("data").rename("moved"), {"data": "moved"}, None),
         (lambda: Path("model").rename("moved"), {"model": "moved"}, None),

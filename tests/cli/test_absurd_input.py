@@ -23,6 +23,7 @@ HOSTED = "eval --model openai:any --base-url http://127.0.0.1:{port} --data maze
 COMMANDS = {
     "generate": "generate maze --size 4 --count 1 --out out",
     "eval": "eval --model oracle --data mazes --out out",
+    "score": "score --data mazes --answers results/drawings --out out",
     "report": "report results --out out",
     "sweep": "sweep studies/scaling",
     "solve": "solve maze.png --out out.png",

@@ -34,8 +34,9 @@ SHIPPED = tuple(sorted(path.parent.name for path in SHIPPED_FOLDER.glob(f"*/{MET
 BUNDLED_BASE = "base"  # the folder in which an exported adapter brings a base of its own
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.u64", "README.md")
-_CONFIG_FILES = """*config.json *tokenizer.json *vocab.json *merges.txt *.model *.jinja
-*chat_template.json *_tokens.json *_tokens_map.json model_index.json pictures.json""".split()
+_CONFIG_FILES = """config.json [!.]*_config.json model_index.json pictures.json tokenizer.json
+vocab.json vocab.txt merges.txt [!.]*.model added_tokens.json special_tokens_map.json
+chat_template.*""".split()
 _OTHER_FORMATS = ("onnx/*", "original/*", "*.fp16.*")
 _NEEDS_CODE = "it needs code of its own, which visplan never runs. Add its family as a plugin."
 _WHOLLY_HASHED_BYTES, _HASHED_PIECES, _PIECE_BYTES = 2**28, 2048, 2**13
@@ -182,7 +183,7 @@ class ModelSource:
         tokenizer, the chat template, the processor, the scheduler and an adapter's alpha.
         """
         folder = self.weights_folder
-        names = _files_named(folder, [*self._weight_files, *_CONFIG_FILES])
+        names = sorted({*_files_named(folder, self._weight_files), *_config_files(folder)})
         own = (f"{name} {file_digest(folder / name)}" for name in names)
         return digest(self.base.content if self.base else "", *own)
 
@@ -347,6 +348,15 @@ def _origin(folder: Path, name: str, revision: str | None) -> Origin | None:
 def weights_digest(folder: Path, weight_files: Sequence[str]) -> str:
     names = _files_named(folder, [*weight_files, "config.json", "*/config.json"])
     return digest(*(_sampled_digest(folder / name) for name in names))
+
+
+def _config_files(folder: Path) -> list[str]:
+    """Returns those of the model and of a pipeline's components, and of no other subfolder."""
+    index = folder / "model_index.json"
+    components = read_json(index) if index.is_file() else {}
+    folders = [folder, *(path for path in folder.iterdir() if path.name in components)]
+    paths = (path for each in folders for pattern in _CONFIG_FILES for path in each.glob(pattern))
+    return [path.relative_to(folder).as_posix() for path in paths]
 
 
 def _files_named(folder: Path, patterns: Sequence[str]) -> list[str]:
