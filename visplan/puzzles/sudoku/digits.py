@@ -173,7 +173,7 @@ def _printed(text: str, font: ImageFont.FreeTypeFont) -> Ink:
 
 
 def _ink_of(mask: Image.Image) -> Ink:
-    return (np.asarray(mask) / 255).astype(np.float32)
+    return np.asarray(np.asarray(mask) / 255, np.float32)
 
 
 def _forms_of(ink: Ink) -> list[Ink]:

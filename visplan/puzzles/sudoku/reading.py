@@ -13,6 +13,7 @@ _CELL_PX = 60  # every cell is read at this size
 _LINE_PX = 6  # this much of each side is cut off, with the grid's line
 _RIM_PX = 5  # a mark that reaches no further into the rest is a trace of that line
 _FAINTEST = 40  # levels between ink and paper, as a mean over the channels
+_CLEAR_LIKENESS = 0.85  # unfading also thickens a scribble, which can then look roughly like an 8
 _EMPTY = Match(digit=0, likeness=1.0)
 _SPECK = 0.08  # a mark with less than this share of the largest one's area is ignored
 
@@ -25,7 +26,7 @@ def read_digits(drawing: Pixels, frame: Frame, size: int) -> list[int]:
     corners = 0, size - 1, size * (size - 1), size * size - 1
     unfaded = _matches([_unfaded(contrasts[corner]) for corner in corners])
     for corner, second in zip(corners, unfaded, strict=True):
-        if second.likeness > matches[corner].likeness:
+        if second.likeness > max(matches[corner].likeness, _CLEAR_LIKENESS):
             matches[corner] = second
     return [match.digit for match in matches]
 
