@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from PIL import Image, ImageOps
 
 from tests.helpers import ROOT, generated, json_in, python
 from visplan.common import plugins
+from visplan.common.errors import UserError
 from visplan.data import open_data, stream
 from visplan.puzzles import registry, verify
 
@@ -180,6 +182,35 @@ def test_a_plugin_replaces_a_newer_task_and_its_data_needs_it(visplan, listed, m
     assert registry.task_named(name) is built_in
     error = visplan(*"eval --model oracle --data coins --out again".split(), status=2).err
     assert f"no {name} question" in error
+    assert "install that plugin" in error
+    more = "generate", name, *"--size 9 --count 1 --workers 1 --out coins".split()
+    assert f"a plugin named '{name}'" in visplan(*more, status=2).err
+
+
+@pytest.mark.parametrize("name", ["frozenlake", "tsp", "sudoku"])
+def test_a_plugins_puzzles_are_not_taken_for_the_built_in_ones(visplan, listed, monkeypatch, name):
+    question = next(iter(registry.task_named(name).settings.questions))
+    listed(COIN.replace('"coin"', f'"{name}"').replace('"colour"', f'"{question}"'))
+    visplan("generate", name, *COINS[2:])
+
+    monkeypatch.delenv(plugins.VARIABLE)
+    forget_plugins()
+    with pytest.raises(UserError, match="install that plugin"):
+        open_data("coins")
+
+
+@pytest.mark.slow
+def test_a_run_on_a_plugins_puzzles_does_not_resume_on_built_in_ones(visplan, listed, monkeypatch):
+    example = (ROOT / "examples/lights/visplan_lights.py").read_text()
+    # Without its own setting, this plugin's config also suits the built-in task.
+    example = re.sub(r"colour: Literal.*", "colour: ClassVar = 'gold'", example)
+    listed(example.replace('"lights"', '"sudoku"'))
+    run = "train", "debug/builtin", "out=run", "data.validation=null", "data.test=null"
+    run += ("data.train={task: sudoku, size: 4, cell_px: 20}",)
+    visplan(*run, "train.steps=2")
+    monkeypatch.delenv(plugins.VARIABLE)
+    forget_plugins()
+    assert "a plugin's task 'sudoku'" in visplan(*run, "train.steps=3", status=2).err
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,7 @@ def generate(
     `visplan generate TASK --help` lists a task's questions, shapes, sizes and further flags.
 
     Args:
-        task: maze, queens, jigsaw, keydoor, or a task from a plugin.
+        task: maze, queens, jigsaw, keydoor, frozenlake, tsp, sudoku, or a task from a plugin.
         count: How many puzzles to make for each shape, size and question.
         size: Sizes, ranges and grids, such as 5, 3-16, 3,8 or 2x1.
         out: The dataset's folder. Each command adds one split to it.

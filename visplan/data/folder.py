@@ -26,7 +26,7 @@ from visplan.data import card
 from visplan.data.generated import distinct_puzzles, shortfall
 from visplan.data.parquet import FORMAT, arrow_schema, to_row
 from visplan.data.split_files import DESCRIPTION, ROWS_IN_A_FILE, file_name, stored_splits
-from visplan.puzzles.registry import puzzle_settings
+from visplan.puzzles.registry import is_replaceable, puzzle_settings
 from visplan.puzzles.settings import SPLITS, PuzzleSettings, Split, check_split
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ def write_split(
     with claimed(out):
         before = _take_folder(outputs)
         _check_same_pictures(out, before, wanted, split)
+        _check_same_generator(out, before, settings.task, split)
         names = card.files_of(split, before[split]) if split in before else []
         if split in before and not overwrite:
             _check_same_settings(
@@ -165,6 +166,20 @@ def _check_same_pictures(
             )
 
 
+def _check_same_generator(out: Path, splits: card.Splits, task: str, split: Split) -> None:
+    """A plugin and the built-in task that it replaces put puzzles in different splits."""
+    for other, description in splits.items():
+        was_built_in = description.get("built_in", False)
+        is_same_task = description["settings"]["task"] == task
+        if other != split and is_same_task and was_built_in != is_replaceable(task):
+            maker = "the built-in task" if was_built_in else "a plugin named"
+            raise UserError(
+                f"The {other} split of {out} was made by {maker} '{task}', so a {split} split "
+                "from another generator could share its puzzles. Use the same plugins as then, "
+                "or choose another --out."
+            )
+
+
 def _rows(
     settings: PuzzleSettings, split: Split, mapper: Mapper, counts: Counter[str]
 ) -> Iterator[dict[str, Any]]:
@@ -203,6 +218,8 @@ def _write_files(
                 for group in chain([first], islice(groups, ROWS_IN_A_FILE // _ROWS_IN_A_GROUP - 1)):
                     writer.write_table(pa.Table.from_pylist(group, schema))
     description = {"format": FORMAT, "visplan": __version__, "settings": stored, "rows": counts}
+    if is_replaceable(settings.task):
+        description["built_in"] = True
     write_json(folder / DESCRIPTION, description | {"files": names})
 
 

@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 from visplan.common.content import file_digest
 from visplan.common.errors import UserError, check_format
 from visplan.common.pictures import load_picture, png_bytes
+from visplan.common.plugins import MISSING_PLUGIN
 from visplan.data.sets import Entry, PuzzleSet
 from visplan.puzzles.example import Example
-from visplan.puzzles.registry import task_named
+from visplan.puzzles.registry import is_replaceable, task_named
 
 FORMAT = 1
 FORMAT_KEY = b"visplan_format"
@@ -128,9 +129,28 @@ class StoredSet(PuzzleSet):
         self.name = str(rows.path)
         self.rendering = "as stored"
         self.entries = [Entry(*row) for row in zip(*rows.columns(*Entry._fields), strict=True)]
-        for task, question in {(entry.task, entry.question) for entry in self.entries}:
-            if question not in task_named(task).settings.questions:
+        kinds = {(entry.task, entry.question): index for index, entry in enumerate(self.entries)}
+        for (task, question), index in kinds.items():
+            if is_replaceable(task):
+                self._check_built_in(self[index])
+            elif question not in task_named(task).settings.questions:
                 raise UserError(f"{rows.path} asks '{question}', which is no {task} question.")
+
+    def _check_built_in(self, example: Example) -> None:
+        """Refuses the rows of a missing plugin whose task has the name of a built-in one."""
+        task = task_named(example.task)
+        try:
+            if example.question not in task.settings.questions:
+                raise UserError(
+                    f"It asks '{example.question}', which is no {example.task} question."
+                )
+            task.judge_text(example, "")  # which reads the puzzle
+        except UserError as error:
+            cause = str(error).removesuffix(MISSING_PLUGIN).strip()
+            raise UserError(
+                f"The built-in task '{example.task}' cannot read {self.name}. "
+                f"{cause} {MISSING_PLUGIN}"
+            ) from error
 
     def __getitem__(self, index: int) -> Example:
         return from_row(self._rows[index])

@@ -4,10 +4,14 @@ from typing import Any
 
 from visplan.common.content import changes_since
 from visplan.common.errors import UserError
+from visplan.common.plugins import VARIABLE
 from visplan.common.settings import differences
 from visplan.evaluation.run_files import FREE_TRAIN_KEYS
 from visplan.models.model import Model
+from visplan.puzzles.registry import is_replaceable
+from visplan.puzzles.settings import PuzzleSettings
 from visplan.training.config import RunConfig
+from visplan.training.data_parts import placed_parts
 from visplan.training.dataloader import RunData
 from visplan.training.optim import lr_share
 from visplan.training.resolving import resolve_config
@@ -41,12 +45,31 @@ def describe_inputs(
         "base_weights": start.source.digest,
         "base_files": start.source.content,
         "lora_file": lora_file,
+        "built_in_tasks": _built_in_tasks(config),
     }
+
+
+def _built_in_tasks(config: RunConfig) -> list[str]:
+    """Returns the tasks that generate a run's puzzles, and that a plugin could have replaced."""
+    parts = [placed.part for placed in placed_parts(config.data)]
+    tasks = {part.task for part in parts if isinstance(part, PuzzleSettings)}
+    return sorted(filter(is_replaceable, tasks))
+
+
+def _check_same_generators(stored: StoredRun, config: RunConfig) -> None:
+    """A plugin and the built-in task that it replaces make other puzzles from one config."""
+    for task in _built_in_tasks(stored.config):
+        if task not in stored.inputs.get("built_in_tasks", []):
+            raise UserError(
+                f"{config.out} was started with a plugin's task '{task}', and the built-in one "
+                f"makes other puzzles. Install that plugin or list its file in {VARIABLE}."
+            )
 
 
 def check_resumable(
     stored: StoredRun, config: RunConfig, inputs: dict[str, Any], model: Model
 ) -> None:
+    _check_same_generators(stored, config)
     # The stored config is resolved too, because a family may have gained settings since.
     before = resolve_config(stored.config, model, stored)
     known_inputs, has_content = dict(stored.inputs), "data" in stored.inputs
