@@ -1,7 +1,7 @@
 """One evaluation from its arguments, or a series: benchmarks, a suite, or a run's checkpoints."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,9 +83,9 @@ class Evaluation:
         return runner.evaluate(named, puzzles, out, self.settings, self.distributed)
 
     def on_benchmarks(self, out: Path, verbose: bool) -> dict[str, Results]:
-        found = self._on_each(
-            {name: open_data(name, self.config.split) for name in BENCHMARKS}, out
-        )
+        # Each is generated in its turn, so that a refused folder or model shows at once.
+        test_sets = ((name, open_data(name, self.config.split)) for name in BENCHMARKS)
+        found = self._on_each(test_sets, out)
         if self.distributed.is_main_process:
             with files.claimed(out):
                 series.write_benchmarks(found, out, verbose)
@@ -101,14 +101,17 @@ class Evaluation:
             )
         # All are opened first, so that a damaged text file shows before the model has loaded.
         test_sets = {name: open_data(folder, self.config.split) for name, folder in folders.items()}
-        found = self._on_each(test_sets, out, series.SUITE_FILES)
+        found = self._on_each(test_sets.items(), out, series.SUITE_FILES)
         if self.distributed.is_main_process:
             with files.claimed(out):
                 series.write_suite(found, out, verbose)
         return found
 
     def _on_each(
-        self, test_sets: Mapping[str, PuzzleSet], out: Path, further_files: Sequence[str] = ()
+        self,
+        test_sets: Iterable[tuple[str, PuzzleSet]],
+        out: Path,
+        further_files: Sequence[str] = (),
     ) -> dict[str, Results]:
         """The model loads once, and a hosted one has one budget for all the test sets."""
         found: dict[str, Results] = {}
@@ -116,7 +119,7 @@ class Evaluation:
         with self._series(out, found, further_files) as folder:
             predictor = self.config.load(folder)
             asked = partial(asked_as, predictor.form if predictor else None)
-            for name, puzzles in test_sets.items():
+            for name, puzzles in test_sets:
                 selection = self.config.selection.narrowed(puzzles.entries, asked)
                 if selection is None:
                     self._notice(f"Left out {name}, which has none of the chosen puzzles.")
