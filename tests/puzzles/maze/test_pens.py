@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.disturbed import flooded
+from tests.disturbed import CASTS, cast, flooded
 from tests.drawings import WEAR, WRONG, Sketch
 from tests.helpers import generated
 from tests.puzzles.maze.sketches import LookSketch
@@ -60,7 +60,14 @@ def test_a_line_in_the_walls_colour_is_no_answer(style):
     assert not verify(sketch.example, WEAR["blur"](sketch.solved().picture, 28)).solved
 
 
-@pytest.mark.parametrize("colour", [RED, (255, 150, 150), (255, 220, 220)])
-def test_a_red_flood_is_no_answer(colour):
-    sketch = flooded(sketch_in("plain", RED), colour)
+@pytest.mark.parametrize("colour", [RED, (255, 150, 150), (255, 205, 205)])
+@pytest.mark.parametrize("margin", [False, True])
+def test_a_red_flood_is_no_answer(colour, margin):
+    sketch = flooded(sketch_in("plain", RED), colour, margin=margin)
     assert not verify(sketch.example, sketch.picture).solved
+
+
+@pytest.mark.parametrize("gains", CASTS)
+def test_a_colour_cast_is_no_flood_under_a_red_line(gains):
+    sketch = sketch_in("plain", RED).solved()
+    assert verify(sketch.example, cast(sketch.picture, gains)).solved

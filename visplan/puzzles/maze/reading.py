@@ -194,10 +194,11 @@ def _is_flooded(masks: MazeMasks, registration: Registration, pen: Colour | None
         return any(level(tint, corridors, 35) - other > _PALEST_FLOOD for other in others)
 
     if pen is not None:
-        # A warm cast is as strong as a pale red flood, so only unevenness tells them apart.
         tint = pixels[..., np.argmax(pen)].astype(np.int16) - pixels[..., np.argmin(pen)]
-        if is_uneven(tint):
-            return True
+        # A yellowish cast can be as strong as a pale red flood.
+        r, g, b = (level(pixels[..., channel], corridors) for channel in range(3))
+        is_yellowish = 0 < r - b < 2 * (g - b)
+        return is_uneven(tint) or (level(tint, corridors, 35) > _BLUEST_CAST and not is_yellowish)
     paper = level(blueness, corridors, 35)
     # Only the plain marks are known to be fully red.
     marks = np.empty(0, np.intp) if masks.maze.look else np.concatenate(masks.marks)
