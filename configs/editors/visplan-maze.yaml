@@ -1,4 +1,5 @@
-# The recipe of the shipped model visplan-maze. Meant for a CPU: about an hour on one core.
+# The recipe of the editor in the shipped model visplan-maze. Meant for a CPU: about an hour on one core.
+# For mazes with loops, scripts/train_cutter.py then adds a cutter to it.
 out: runs/visplan-maze
 
 model:
@@ -19,6 +20,7 @@ sampler:
   damping: 0.4
   views: 7
   early_exit: true
+  restarts: 4  # of the cutter, once it has been added
   pen_down: 0.2
 
 data:

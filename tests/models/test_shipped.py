@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import contents, generated, json_in, load_model
+from tests.helpers import ROOT, contents, generated, json_in, load_model, python
 from visplan.common.content import picture_digest
 from visplan.data import open_data
 from visplan.models.interface import Request
@@ -58,7 +58,7 @@ def test_it_is_small_and_samples_as_its_config_says(name):
 def test_the_weights_are_those_that_the_docs_give_figures_for(task):
     """Slightly different weights would solve the next test's puzzles too."""
     weights = model_folder(f"visplan-{task}") / "diffusion_pytorch_model.safetensors"
-    measured = {"maze": "eae18fdbc18426df", "queens": "bf8a0efd42989484"}[task]
+    measured = {"maze": "b8e3790421701c58", "queens": "bf8a0efd42989484"}[task]
     assert hashlib.sha256(weights.read_bytes()).hexdigest()[:16] == measured
 
 
@@ -71,6 +71,38 @@ def test_it_solves_hard_puzzles_that_it_never_saw(task):
     assert not any(trained_on.includes(each.key, picture_digest(each.image)) for each in examples)
     # All are solved. One failure is allowed, because processors round differently.
     assert share_solved(task, examples) >= (len(examples) - 1) / len(examples)
+
+
+def test_it_draws_one_shortest_path_in_mazes_with_loops():
+    examples = list(generated(shape="square,triangle", size=8, loops=0.1, count=2, cell_px=24))
+    assert share_solved("maze", examples) == 1
+
+
+def test_it_needs_no_prompt_to_leave_out_loops():
+    example = generated(size=7, loops=0.1, count=1, cell_px=24)[0]
+    for name, is_solved in ("visplan-maze", True), ("visplan-maze-v2", False):
+        solver = load_solver(name)
+        solver.configure_sampler({"views": 3, "most_loops": 150})
+        (reply,) = solver.answer([Request(example.image, "", 0)])
+        assert verify(example, reply.answer).solved == is_solved
+
+
+def test_the_second_maze_weights_are_kept_and_are_the_editor_of_the_third():
+    earlier = ModelSource("visplan-maze").with_weights("aa4831ca41c19790")
+    assert earlier.name == "visplan-maze-v2"
+    weights = ModelSource("visplan-maze").load().model.network.state_dict()
+    for name, value in earlier.load().model.network.state_dict().items():
+        assert weights[name].equal(value)
+
+
+@pytest.mark.slow
+def test_the_cutters_script_makes_a_model_that_loads(tmp_path):
+    python(
+        ROOT / "scripts/train_cutter.py", "visplan-maze-v2", tmp_path / "new", "--share", "0.002"
+    )
+    trained = load_model(tmp_path / "new")
+    assert trained.model.network.cutter is not None
+    assert trained.training_keys.keys > load_model("visplan-maze-v2").training_keys.keys
 
 
 @every_task

@@ -166,7 +166,7 @@ def _way_taken(masks: MazeMasks, ink: Ink) -> Path:
         return masks.maze.solution
     # A thick line grazes the cells beside it, and leaves less ink in those.
     bareness = (1 - 2 * areas / np.median(areas[areas > 0])).clip(0).tolist()
-    is_crossed = (line | masks.hidden).take(masks.probes).any(axis=(0, 2)).tolist()
+    is_crossed = np.asarray((line | masks.hidden).take(masks.probes).any(axis=(0, 2)))
 
     def cost(cell: int, border: int) -> float:
         return float(bareness[cell] + (0 if is_crossed[border] else 1))

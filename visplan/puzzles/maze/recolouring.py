@@ -70,7 +70,7 @@ def _coverage(puzzle: Pixels, drawing: Pixels, pen: Colour) -> Floats:
     change = _hue(drawing.astype(np.float32) - puzzle)
     full = _hue(np.array(pen, np.float32) - puzzle)
     along = _dot(change, full) / np.maximum(_dot(full, full), _HUE_NOISE**2)
-    aside = change - along[..., None] * full
+    aside = np.asarray(change - along[..., None] * full, np.float32)
     has_hue = _dot(aside, aside) < np.maximum(_HUE_NOISE**2, _OTHER_HUE**2 * _dot(change, change))
     # An erased red mark has changed in the same direction as one under a pink pen, but further.
     is_overshot = (along > 1.3) & (darkest(drawing) > min(pen) + _HUE_NOISE)
@@ -83,7 +83,8 @@ def _has_asked_colour(sheet: Sheet, drawing: Pixels, explained: Mask) -> bool:
     strength = cv2.transform(drawing, (hue / np.linalg.norm(hue))[None])
     is_changed = change_between(sheet.puzzle, drawing) > _GREYEST_PEN
     second = (strength > _GREYEST_PEN) & is_changed & sheet.inside & ~explained
-    return np.count_nonzero(opened(second, 2)) > max(4, _SECOND_COLOUR * sheet.cell_px**2)
+    area = int(np.count_nonzero(opened(second, 2)))
+    return area > max(4, _SECOND_COLOUR * sheet.cell_px**2)
 
 
 def _hue(colours: Floats) -> Floats:

@@ -81,3 +81,48 @@ class Distances(nn.Module):
 def _negative(logits: Tensor) -> Tensor:
     """Spans both the small bias along a corridor and the huge one across a wall."""
     return -logits.clamp(max=math.log(FARTHEST)).exp()
+
+
+class Walls(nn.Module):
+    """Reads how the distances change from patch to patch, and says which pixels to wall up."""
+
+    def __init__(self, inputs: int, width: int, patch: int) -> None:
+        super().__init__()
+        self.entry = nn.Linear(inputs + WINDOW * (FIELDS + 1), width)
+        self.blocks = nn.ModuleList(_Block(width, width // 4) for _ in range(4))
+        # The second half is a further target in training: the walls that just open each loop.
+        self.walls_out = nn.Linear(width, 2 * patch**2)
+
+    def forward(self, seen: Tensor, distances: Tensor, links: Neighbours) -> Tensor:
+        fields = torch.cat([distances, distances.sum(dim=1, keepdim=True)], dim=1)
+        slopes = windows_of(fields, links) - fields.repeat(1, WINDOW)
+        features = self.entry(torch.cat([seen, 3 * (slopes / 1.5).tanh()], dim=1)).relu()
+        for block in self.blocks:
+            features = block(features, links)
+        logits: Tensor = self.walls_out(normalised(features))
+        return logits
+
+
+class Cutter(nn.Module):
+    """It has its own copy of the editor's encoder, so that fine-tuning the editor leaves it be."""
+
+    def __init__(self, patch: int, planes: int, seen: int, narrow: int, width: int) -> None:
+        super().__init__()
+        self.near = nn.Linear(WINDOW * planes * patch**2, seen)
+        self.near_to_far = nn.Linear(seen, narrow)
+        self.far = nn.Linear(WINDOW * narrow, seen)
+        inputs = seen + planes * patch**2
+        self.distances = Distances(inputs, width)
+        self.walls = Walls(inputs, width, patch)
+
+    def encode(self, ink: Tensor, links: Neighbours) -> Tensor:
+        near = functional.gelu(on_windows(self.near, 2 * ink, links))
+        far = functional.gelu(on_windows(self.far, self.near_to_far(near), links))
+        return torch.cat([normalised(near + far), 2 * ink], dim=1)
+
+    def forward(self, ink: Tensor, links: Neighbours, most_loops: int) -> Tensor:
+        """Returns how likely each pixel is to be on a wall that should be added."""
+        seen = self.encode(ink, links)
+        distances = self.distances.settle(self.distances.read(seen, links), links, most_loops)
+        walls: Tensor = self.walls(seen, distances, links).chunk(2, dim=1)[0]
+        return walls.sigmoid()

@@ -8,6 +8,7 @@ from diffusers.configuration_utils import register_to_config
 from torch import Tensor, nn
 from torch.nn import functional
 
+from visplan.models.editors.builtin.cutter import Cutter
 from visplan.models.editors.builtin.networks import LoopedNetwork, Strip, normalised
 from visplan.models.editors.builtin.windows import (
     CPU_ROWS,
@@ -47,6 +48,7 @@ class GatedEditorModel(LoopedNetwork):
         hidden: int = 96,
         pitch_px: float = 10,
         pen: bool = True,
+        cutter_width: int = 0,
     ) -> None:
         super().__init__()
         seen = 4 * hidden // 3
@@ -61,6 +63,9 @@ class GatedEditorModel(LoopedNetwork):
         self._add_head(nn.Linear(hidden, patch**2))
         nn.init.zeros_(self.hint_in.weight)
         nn.init.constant_(self.head.get_parameter("bias"), -2.5)  # most pixels get no ink
+        self.cutter = None
+        if cutter_width:
+            self.cutter = Cutter(patch, PLANES, seen, hidden // 2, cutter_width)
 
     def lay_out(self, tiles: Sequence[Tensor]) -> Strip:
         return Strip(tiles, self.device)

@@ -27,6 +27,8 @@ _MARGIN = 0.3  # pitches of the surroundings that are kept
 _FULL_COLOUR = 110  # levels away from every mixture of paper and ink
 _ZOOM_JITTER = 0.08
 _FAINT = 20, 110  # levels of a stroke's crest, between no stroke and a sure one
+_SMALLEST_LOOP = 0.3  # square pitches
+_LONGEST_SPECK, _LONGEST_STUB = 0.6, 2.5  # pitches
 
 
 class Lines(NamedTuple):
@@ -159,6 +161,10 @@ class LineView(NamedTuple):
         steps = draws.choice((1, -1)), draws.choice((1, -1))
         return cls(size, patch, shift, steps, draws.choice((False, True)))
 
+    def upright(self) -> "LineView":
+        """Returns this view without its mirroring."""
+        return self._replace(steps=(1, 1), transposed=False)
+
     def patches(self, planes: Pixels) -> Tensor:
         """(rows, columns, channels), from 0 to 1."""
         pixels = np.atleast_3d(resampled(planes, self.size))[:: self.steps[0], :: self.steps[1]]
@@ -183,6 +189,25 @@ def has_faint_stroke(strokes: Pixels) -> bool:
     """Every stroke fades at its sides, so only its crest counts."""
     is_crest = strokes == cv2.dilate(strokes, np.ones((5, 5), np.uint8))
     return bool((is_crest & (strokes > _FAINT[0]) & (strokes < _FAINT[1])).any())
+
+
+def has_loop(strokes: Pixels, pitch_px: float) -> bool:
+    """Returns whether the strokes enclose an area of about a cell or more."""
+    is_stroke = (strokes > _FAINT[1]).astype(np.uint8)
+    outlines, nesting = cv2.findContours(is_stroke, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    if not outlines:
+        return False
+    holes = [outline for outline, links in zip(outlines, nesting[0], strict=True) if links[3] >= 0]
+    return any(cv2.contourArea(hole) > _SMALLEST_LOOP * pitch_px**2 for hole in holes)
+
+
+def is_one_line(strokes: Pixels, pitch_px: float) -> bool:
+    """Returns whether the strokes, but for specks, are one long piece without a loop."""
+    is_stroke = (strokes > _FAINT[1]).astype(np.uint8)
+    pieces = cv2.connectedComponentsWithStats(is_stroke)[2][1:]
+    lengths = pieces[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / pitch_px
+    is_whole = np.count_nonzero(lengths > _LONGEST_SPECK) == 1 and lengths.max() > _LONGEST_STUB
+    return bool(is_whole) and not has_loop(strokes, pitch_px)
 
 
 def pen_coverage(picture: Image.Image, target: Image.Image, box: Box) -> tuple[Pixels, Pixels]:

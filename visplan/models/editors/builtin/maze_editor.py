@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from visplan.common.pictures import resized
-from visplan.common.seeds import Draws
+from visplan.common.seeds import Draws, derive_seed
 from visplan.common.settings import Settings
 from visplan.models.decoding import seeded
 from visplan.models.devices import DevicePlacement
@@ -28,6 +28,8 @@ from visplan.models.editors.builtin.lines import (
     Pixels,
     find_lines,
     has_faint_stroke,
+    has_loop,
+    is_one_line,
     pen_coverage,
     resampled,
 )
@@ -44,6 +46,11 @@ _PENS = {
     "purple": (140, 50, 190),
 }
 _NAMED_PEN = re.compile(rf"\b({'|'.join(_PENS)}) (?:\w+ )?(?:line|path|route)\b", re.IGNORECASE)
+_ASKS_FOR_SHORTEST = re.compile(r"\bshortest\b", re.IGNORECASE)
+CUTTER_ZOOM = 1.1  # a maze with loops has fewer walls, so its pitch is measured too large
+_CUTTER_LOOPS_A_PATCH = 4  # at most, for each patch of a view's height and width
+_VIEWS_A_RESTART = 3
+_WALL_RAMP = 0.35, 0.7  # the cutter's outputs at which a wall begins, and is solid
 
 
 class Architecture(Settings):
@@ -114,7 +121,11 @@ class _Attempt(NamedTuple):
 
 
 class MazeEditor(editor.BuiltinEditor):
-    """Of the prompt it reads only the colour of the line. Without one it uses the pen it learnt."""
+    """Of the prompt it reads only the line's colour, and the word "shortest".
+
+    Without a colour it uses the pen that it learnt. A network with a cutter runs that first if the
+    prompt has the word, and otherwise only after it has drawn a loop.
+    """
 
     architecture_settings, objective_settings, sampler_settings = Architecture, Objective, Sampler  # type: ignore[assignment]
     network: GatedEditorModel
@@ -138,6 +149,9 @@ class MazeEditor(editor.BuiltinEditor):
     @classmethod
     def load(cls, folder: Path, placement: DevicePlacement) -> Self:
         return cls(load_strictly(GatedEditorModel, folder), placement.in_fp32())
+
+    def is_trained(self, name: str) -> bool:
+        return "cutter" not in name.split(".")  # its targets cannot be had from a pair of pictures
 
     def footprint(self, request: Request, target: Reply) -> MemoryFootprint:
         patches = self.preparer()(request, target).weight / self.network.config.patch**2
@@ -192,27 +206,79 @@ class MazeEditor(editor.BuiltinEditor):
         attempts = []
         for request in requests:
             lines = measured[id(request.image)]
-            views = viewer.views(lines, request.seed, count)
-            attempts.append(_Attempt(request, lines, views, []))
+            if self.network.cutter and _ASKS_FOR_SHORTEST.search(request.prompt):
+                attempts.append(self._with_detours_closed(request, lines, count))
+            else:
+                views = viewer.views(lines, request.seed, count)
+                attempts.append(_Attempt(request, lines, views, []))
         return attempts
+
+    def _with_detours_closed(self, request: Request, lines: Lines, count: int) -> _Attempt:
+        """Returns an attempt with `count` views, whose input also has the cutter's walls."""
+        assert self.network.cutter is not None
+        lines = lines._replace(pitch=lines.pitch / CUTTER_ZOOM)
+        viewer = self._viewer(rescale=True)
+        views = viewer.views(lines, request.seed, count)
+        height, width = lines.planes.shape[:2]
+        guesses = []
+        for view in views:
+            # It breaks ties by direction, so mirrored views would keep different paths open.
+            upright = view.upright()
+            ink = upright.patches(lines.planes)
+            layout = self.network.lay_out([ink])
+            links = self.network.connections(ink, layout)
+            most_loops = _CUTTER_LOOPS_A_PATCH * sum(ink.shape[:2])
+            (patches,) = layout.split(self.network.cutter(layout.join([ink]), links, most_loops))
+            guesses.append(resampled(upright.plane(patches), (width, height)))
+        walls = np.median(guesses, axis=0) / 255
+        planes = lines.planes.copy()
+        planes[..., 0] = np.maximum(planes[..., 0], np.interp(walls, _WALL_RAMP, (0, 255)))
+        return _Attempt(request, lines._replace(planes=planes), views, [])
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        sampler = self.sampler
-        attempts = unsure = self._attempts(requests, sampler.views)
+        attempts = self._attempts(requests, self.sampler.views)
+        self._draw(attempts, self.sampler.views)
+        replies = []
+        for attempt in map(self._without_loops, attempts):
+            *steps, last = (self._with_line(attempt, stage) for stage in attempt.median())
+            replies.append(Reply(last, steps=steps))
+        return replies
+
+    def _without_loops(self, attempt: _Attempt) -> _Attempt:
+        """Returns the attempt, or another that the cutter prepared if this one shows a need."""
+        pitch_px = self.network.config.pitch_px
+        if not self.network.cutter:
+            return attempt
+        if not _ASKS_FOR_SHORTEST.search(attempt.request.prompt):
+            if not has_loop(attempt.median()[-1], pitch_px):
+                return attempt
+            attempt = self._with_detours_closed(attempt.request, attempt.lines, len(attempt.views))
+            self._draw([attempt], len(attempt.views))
+
+        # Views that break a tie differently close both ways or neither. Fewer disagree less.
+        views = min(_VIEWS_A_RESTART, len(attempt.views))
+        latest = attempt
+        for restart in range(self.sampler.restarts):
+            if is_one_line(latest.median()[-1], pitch_px):
+                return latest
+            request = replace(attempt.request, seed=derive_seed(attempt.request.seed, restart))
+            lines = self._viewer(self.sampler.rescale, self.sampler.cell_px).lines(request.image)
+            latest = self._with_detours_closed(request, lines, views)
+            self._draw([latest], views)
+        return latest if is_one_line(latest.median()[-1], pitch_px) else attempt
+
+    def _draw(self, attempts: Sequence[_Attempt], views: int) -> None:
+        """Runs up to `views` views of each attempt."""
+        unsure = attempts
         # Two more at a time, because a median needs an odd number.
-        counts = range(1, sampler.views, 2) if sampler.early_exit else ()
-        for done, count in pairwise([0, *counts, sampler.views]):
+        counts = range(1, views, 2) if self.sampler.early_exit else ()
+        for done, count in pairwise([0, *counts, views]):
             unsure = [each for each in unsure if not done or has_faint_stroke(each.median()[-1])]
             if unsure:
                 self._run_views(
                     [(each, view) for each in unsure for view in each.views[done:count]]
                 )
-        replies = []
-        for attempt in attempts:
-            *steps, last = (self._with_line(attempt, stage) for stage in attempt.median())
-            replies.append(Reply(last, steps=steps))
-        return replies
 
     def _run_views(self, work: Sequence[tuple[_Attempt, LineView]]) -> None:
         inks = [view.patches(attempt.lines.planes) for attempt, view in work]
