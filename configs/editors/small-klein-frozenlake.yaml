@@ -1,5 +1,5 @@
 # FLUX.2 klein's architecture at small size, from random weights, on 5×5 FrozenLake maps.
-# Meant for a CPU.
+# Meant for a CPU: about a quarter of an hour on one core.
 out: runs/small-klein-frozenlake
 
 model:
