@@ -98,7 +98,12 @@ def test_the_second_maze_weights_are_kept_and_are_the_editor_of_the_third():
 @pytest.mark.slow
 def test_the_cutters_script_makes_a_model_that_loads(tmp_path):
     python(
-        ROOT / "scripts/train_cutter.py", "visplan-maze-v2", tmp_path / "new", "--share", "0.002"
+        ROOT / "scripts/train_cutter.py",
+        "visplan-maze-v2",
+        tmp_path / "new",
+        "--share",
+        "0.002",
+        cwd=tmp_path,
     )
     trained = load_model(tmp_path / "new")
     assert trained.model.network.cutter is not None

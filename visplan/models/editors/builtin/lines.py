@@ -27,6 +27,7 @@ _MARGIN = 0.3  # pitches of the surroundings that are kept
 _FULL_COLOUR = 110  # levels away from every mixture of paper and ink
 _ZOOM_JITTER = 0.08
 _FAINT = 20, 110  # levels of a stroke's crest, between no stroke and a sure one
+_VISIBLE = 50  # the level from which the shipped model's pen draws
 _SMALLEST_LOOP = 0.3  # square pitches
 _LONGEST_SPECK, _LONGEST_STUB = 0.6, 2.5  # pitches
 
@@ -191,9 +192,14 @@ def has_faint_stroke(strokes: Pixels) -> bool:
     return bool((is_crest & (strokes > _FAINT[0]) & (strokes < _FAINT[1])).any())
 
 
-def has_loop(strokes: Pixels, pitch_px: float) -> bool:
+def has_loop(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
     """Returns whether the strokes enclose an area of about a cell or more."""
-    is_stroke = (strokes > _FAINT[1]).astype(np.uint8)
+    is_stroke = (strokes > _VISIBLE).astype(np.uint8)
+    # A stroke stops short of a coloured mark, through which a loop may pass.
+    height, width = strokes.shape
+    is_mark = (resampled(lines.planes, (width, height))[..., 1] > 127).astype(np.uint8)
+    reach = np.ones((round(pitch_px),) * 2, np.uint8)
+    is_stroke |= cv2.dilate(is_mark, np.ones((3, 3), np.uint8)) & cv2.dilate(is_stroke, reach)
     outlines, nesting = cv2.findContours(is_stroke, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return False
@@ -201,13 +207,13 @@ def has_loop(strokes: Pixels, pitch_px: float) -> bool:
     return any(cv2.contourArea(hole) > _SMALLEST_LOOP * pitch_px**2 for hole in holes)
 
 
-def is_one_line(strokes: Pixels, pitch_px: float) -> bool:
+def is_one_line(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
     """Returns whether the strokes, but for specks, are one long piece without a loop."""
     is_stroke = (strokes > _FAINT[1]).astype(np.uint8)
     pieces = cv2.connectedComponentsWithStats(is_stroke)[2][1:]
     lengths = pieces[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / pitch_px
     is_whole = np.count_nonzero(lengths > _LONGEST_SPECK) == 1 and lengths.max() > _LONGEST_STUB
-    return bool(is_whole) and not has_loop(strokes, pitch_px)
+    return bool(is_whole) and not has_loop(strokes, lines, pitch_px)
 
 
 def pen_coverage(picture: Image.Image, target: Image.Image, box: Box) -> tuple[Pixels, Pixels]:

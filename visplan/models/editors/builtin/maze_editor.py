@@ -251,7 +251,7 @@ class MazeEditor(editor.BuiltinEditor):
         if not self.network.cutter:
             return attempt
         if not _ASKS_FOR_SHORTEST.search(attempt.request.prompt):
-            if not has_loop(attempt.median()[-1], pitch_px):
+            if not has_loop(attempt.median()[-1], attempt.lines, pitch_px):
                 return attempt
             attempt = self._with_detours_closed(attempt.request, attempt.lines, len(attempt.views))
             self._draw([attempt], len(attempt.views))
@@ -260,13 +260,13 @@ class MazeEditor(editor.BuiltinEditor):
         views = min(_VIEWS_A_RESTART, len(attempt.views))
         latest = attempt
         for restart in range(self.sampler.restarts):
-            if is_one_line(latest.median()[-1], pitch_px):
+            if is_one_line(latest.median()[-1], latest.lines, pitch_px):
                 return latest
             request = replace(attempt.request, seed=derive_seed(attempt.request.seed, restart))
             lines = self._viewer(self.sampler.rescale, self.sampler.cell_px).lines(request.image)
             latest = self._with_detours_closed(request, lines, views)
             self._draw([latest], views)
-        return latest if is_one_line(latest.median()[-1], pitch_px) else attempt
+        return latest if is_one_line(latest.median()[-1], latest.lines, pitch_px) else attempt
 
     def _draw(self, attempts: Sequence[_Attempt], views: int) -> None:
         """Runs up to `views` views of each attempt."""
