@@ -136,6 +136,13 @@ def test_any_pen_counts_on_a_drawing_that_was_moved_tinted_and_compressed(style)
         assert verdict.metrics["other_colour"] == (colour != (255, 0, 0))
 
 
+def test_a_row_whose_only_hole_was_erased_is_not_taken_for_a_margin():
+    puzzle = example(tiles=("FFS", "FGH", "FFH"), cell_px=96)
+    sketch = Sketch(puzzle, np.random.default_rng(0))
+    drawing = sketch.line(sketch.path, on=sketch.copied((0, 0), (2, 2)))
+    assert verify(puzzle, moved(drawing, scale=0.9)).reason == "hole_erased"
+
+
 @pytest.mark.slow
 def test_disturbed_drawings_keep_their_verdicts():
     counts, mistakes = run((random_example(7, index) for index in range(100)), 7)

@@ -13,7 +13,7 @@ from visplan.puzzles.pixels import Pixels
 RED = (255, 0, 0)
 PATH_WIDTH = 0.25  # in cells
 
-_GRID = (180, 200, 230)
+GRID = (180, 200, 230)
 _SMOOTH_PX = 256  # a plain tile is drawn at this size, and then shrunk
 _SPRITE_PX = 32
 _LARGEST_SPRITE_PX = 64  # the suite enlarges its grid lines too beyond this
@@ -52,7 +52,7 @@ def _tile(style: Style, letter: str, side: int) -> Pixels:
         tile = _sprite(letter).resize((side, side), Image.Resampling.NEAREST)
     # A line on every side would take up too much of a small cell.
     first = 0 if side >= 16 else -1
-    ImageDraw.Draw(tile).rectangle((first, first, side - 1, side - 1), outline=_GRID)
+    ImageDraw.Draw(tile).rectangle((first, first, side - 1, side - 1), outline=GRID)
     return np.asarray(tile)
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from PIL import Image
 
 from visplan.puzzles.alignment import Registration, fit_colour_cast, register
+from visplan.puzzles.alignment.geometry import WHOLE, visible
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.frozenlake import diffthinker
 from visplan.puzzles.frozenlake.cells import areas, by_cell, cells_in
 from visplan.puzzles.frozenlake.damage import first_change
-from visplan.puzzles.frozenlake.drawing import RED
+from visplan.puzzles.frozenlake.drawing import GRID, RED
 from visplan.puzzles.frozenlake.puzzle import HOLE, Lake
 from visplan.puzzles.frozenlake.rules import Route, Step, verdict
 from visplan.puzzles.pen import Stroke, change_between, find_stroke, is_other_colour, unmix
@@ -25,6 +26,7 @@ from visplan.puzzles.pixels import (
     luma,
     pixels_of,
     resize,
+    size_of,
 )
 
 # Lengths are in cells, and areas in square cells.
@@ -35,7 +37,7 @@ _BRIDGE = 0.13  # half of the widest space in a dashed line
 _SPECK = 0.012
 
 _PALEST = 0.25  # the share of the pen's colour that still counts as ink
-_NOISE = 40  # levels
+_NOISE, _FAINTEST_LINE = 40, 12  # levels
 _MOST_LOST = 0.2  # the share of a map's dark pixels that are pale in a well-placed drawing
 
 
@@ -78,6 +80,7 @@ def _register(puzzle: Pixels, drawing: Pixels, cells: int) -> tuple[Registration
     for grey in (darkest, luma):
         expected, found = (cv2.merge([grey(pixels)] * 3) for pixels in (puzzle, drawing))
         placed = replace(register(expected, found, cells), drawing=drawing, cast=None)
+        placed = _with_empty_rows(placed, puzzle)
         aligned, seen = placed.resample(puzzle)
         cast = fit_colour_cast(puzzle, aligned, np.ones_like(is_dark) if seen is None else seen)
         if cast:
@@ -89,6 +92,29 @@ def _register(puzzle: Pixels, drawing: Pixels, cells: int) -> tuple[Registration
             break
     _, placed, aligned = min(attempts, key=lambda attempt: attempt[0])
     return placed, aligned
+
+
+def _with_empty_rows(placed: Registration, puzzle: Pixels) -> Registration:
+    """Takes back each supposed margin that still shows grid lines, and so is part of the map.
+
+    A margin is filled in from the puzzle, which would restore a hole that was erased there.
+    """
+    if placed.matrix is None:
+        return placed
+    size, expected = size_of(puzzle), darkest(puzzle)
+    found = darkest(replace(placed, content=WHOLE).resample(puzzle)[0])
+    is_line, is_ice = (puzzle == GRID).all(axis=2), expected > 230
+    content = list(placed.content)
+    for side in range(4):
+        wider = [*content[:side], WHOLE[side], *content[side + 1 :]]
+        strip = visible(placed.matrix, wider, size) & ~visible(placed.matrix, content, size)
+        lines, ice = found[strip & is_line], found[strip & is_ice]
+        if not len(ice) > len(lines) > 0:
+            continue
+        # A real bar may lie beyond the empty row, so nearly all of the ice must be clear.
+        if np.percentile(ice, 1) - np.median(lines) > _FAINTEST_LINE:
+            content = wider
+    return replace(placed, content=(content[0], content[1], content[2], content[3]))
 
 
 def _away_from_holes(lake: Lake, cell_px: int) -> Mask:
