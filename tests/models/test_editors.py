@@ -200,6 +200,7 @@ def test_qlora_has_the_same_gradients_after_inference(editor, tmp_path):
 ARCHITECTURES = {(family, own["size"]): name for name, (family, own) in PUBLISHED.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHITECTURES.values())
 def test_default_targets_cover_the_blocks_of_the_full_size_model(name):
     model = ModelSource(name).outline()

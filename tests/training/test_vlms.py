@@ -159,6 +159,7 @@ def test_real_smolvlm_learns_and_its_export_gives_the_same_replies_without_vispl
     assert json.loads(python("-c", STOCK, prompt, cwd=tmp_path).out) == [after["text"]]
 
 
+@pytest.mark.slow
 def test_real_smolvlm_takes_a_grpo_step_with_a_gradient(visplan, smolvlm):
     data = "data={train: {task: jigsaw, question: mirror, size: 1x2, source: geometric}}"
     steps = "train={steps: 1, batch_size: 4, lr: 0.001}", "grpo.generations=4"
