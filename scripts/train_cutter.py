@@ -4,7 +4,7 @@
 
 `visplan train` cannot do this, because it shows a model only pairs of pictures. Here the targets
 are each patch's true distance from the two ends, and then the walls that close every detour. The
-editor's own weights are not changed. It takes about 15 minutes on one core, and 4 GB of memory.
+editor's own weights are not changed. It takes about 13 minutes on one core, and 4 GB of memory.
 """
 
 import argparse

@@ -192,8 +192,8 @@ def has_faint_stroke(strokes: Pixels) -> bool:
     return bool((is_crest & (strokes > _FAINT[0]) & (strokes < _FAINT[1])).any())
 
 
-def has_loop(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
-    """Returns whether the strokes enclose an area of about a cell or more."""
+def has_loop(strokes: Pixels, lines: Lines, pitch_px: float, least_area: float) -> bool:
+    """Returns whether the strokes enclose more than `least_area` square pitches."""
     is_stroke = (strokes > _VISIBLE).astype(np.uint8)
     # A stroke stops short of a coloured mark, through which a loop may pass.
     height, width = strokes.shape
@@ -204,7 +204,7 @@ def has_loop(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
     if not outlines:
         return False
     holes = [outline for outline, links in zip(outlines, nesting[0], strict=True) if links[3] >= 0]
-    return any(cv2.contourArea(hole) > _SMALLEST_LOOP * pitch_px**2 for hole in holes)
+    return any(cv2.contourArea(hole) > least_area * pitch_px**2 for hole in holes)
 
 
 def is_one_line(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
@@ -213,7 +213,7 @@ def is_one_line(strokes: Pixels, lines: Lines, pitch_px: float) -> bool:
     pieces = cv2.connectedComponentsWithStats(is_stroke)[2][1:]
     lengths = pieces[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) / pitch_px
     is_whole = np.count_nonzero(lengths > _LONGEST_SPECK) == 1 and lengths.max() > _LONGEST_STUB
-    return bool(is_whole) and not has_loop(strokes, lines, pitch_px)
+    return bool(is_whole) and not has_loop(strokes, lines, pitch_px, _SMALLEST_LOOP)
 
 
 def pen_coverage(picture: Image.Image, target: Image.Image, box: Box) -> tuple[Pixels, Pixels]:

@@ -50,6 +50,7 @@ _ASKS_FOR_SHORTEST = re.compile(r"\bshortest\b", re.IGNORECASE)
 CUTTER_ZOOM = 1.1  # a maze with loops has fewer walls, so its pitch is measured too large
 _CUTTER_LOOPS_A_PATCH = 4  # at most, for each patch of a view's height and width
 _VIEWS_A_RESTART = 3
+_SURE_LOOP = 3  # square pitches. A mark that spills over a wall closes smaller loops in a tree
 _WALL_RAMP = 0.35, 0.7  # the cutter's outputs at which a wall begins, and is solid
 
 
@@ -246,19 +247,19 @@ class MazeEditor(editor.BuiltinEditor):
         return replies
 
     def _without_loops(self, attempt: _Attempt) -> _Attempt:
-        """Returns the attempt, or another that the cutter prepared if this one shows a need."""
+        """Returns the attempt, or if it needs the cutter again, a later one that is one line."""
         pitch_px = self.network.config.pitch_px
         if not self.network.cutter:
             return attempt
+        latest = attempt
         if not _ASKS_FOR_SHORTEST.search(attempt.request.prompt):
-            if not has_loop(attempt.median()[-1], attempt.lines, pitch_px):
+            if not has_loop(attempt.median()[-1], attempt.lines, pitch_px, _SURE_LOOP):
                 return attempt
-            attempt = self._with_detours_closed(attempt.request, attempt.lines, len(attempt.views))
-            self._draw([attempt], len(attempt.views))
+            latest = self._with_detours_closed(attempt.request, attempt.lines, len(attempt.views))
+            self._draw([latest], len(latest.views))
 
         # Views that break a tie differently close both ways or neither. Fewer disagree less.
         views = min(_VIEWS_A_RESTART, len(attempt.views))
-        latest = attempt
         for restart in range(self.sampler.restarts):
             if is_one_line(latest.median()[-1], latest.lines, pitch_px):
                 return latest
