@@ -9,10 +9,10 @@ from tests.helpers import generated, json_in
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
 from visplan.models.editors.builtin.gated import GatedEditorModel
-from visplan.models.editors.builtin.windows import gathered, windows_of
 from visplan.models.editors.builtin.grids import find_grid
 from visplan.models.editors.builtin.lines import LineView, find_lines
 from visplan.models.editors.builtin.maze_editor import Architecture, MazeEditor
+from visplan.models.editors.builtin.windows import gathered, windows_of
 from visplan.models.interface import Reply, Request
 
 EXAMPLES = list(generated(shape="square,hexagon,circle", size=4, count=1, cell_px=16))
@@ -66,7 +66,9 @@ def test_the_windows_gradient_is_that_of_indexing_and_settling_is_looping():
     links = network.connections(ink := layout.join(tiles), layout)
     state, weights = torch.randn(14, 4, requires_grad=True), torch.randn(14, 36)
     plain = gathered(torch.nn.functional.pad(state, (0, 0, 0, 1)), links.table)
-    ours, wanted = (torch.autograd.grad(w, state, weights) for w in (windows_of(state, links), plain))
+    ours, wanted = (
+        torch.autograd.grad(w, state, weights) for w in (windows_of(state, links), plain)
+    )
     torch.testing.assert_close(ours, wanted)
     given = network.conditioning(network.encode(ink, links), torch.zeros(14, 25))
     settled = network.settle(state, given, links, 5, still=0)
