@@ -31,6 +31,7 @@ from visplan.models.settings import FAMILY_FILE, Runtime
 # Adapters name these models as their base, so replaced weights stay, as NAME-v1, NAME-v2 and so on.
 SHIPPED_FOLDER = Path(__file__).with_name("shipped")
 SHIPPED = tuple(sorted(path.parent.name for path in SHIPPED_FOLDER.glob(f"*/{METADATA_FILE}")))
+PIPELINE_INDEX = "model_index.json"
 BUNDLED_BASE = "base"  # the folder in which an exported adapter brings a base of its own
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.u64", "README.md")
@@ -350,11 +351,16 @@ def weights_digest(folder: Path, weight_files: Sequence[str]) -> str:
     return digest(*(_sampled_digest(folder / name) for name in names))
 
 
+def component_folders(folder: Path) -> list[Path]:
+    """Returns the subfolders of a diffusers pipeline. Another model has none."""
+    index = folder / PIPELINE_INDEX
+    names = read_json(index) if index.is_file() else {}
+    return [path for path in sorted(folder.iterdir()) if path.name in names and path.is_dir()]
+
+
 def _config_files(folder: Path) -> list[str]:
     """Returns those of the model and of a pipeline's components, and of no other subfolder."""
-    index = folder / "model_index.json"
-    components = read_json(index) if index.is_file() else {}
-    folders = [folder, *(path for path in folder.iterdir() if path.name in components)]
+    folders = [folder, *component_folders(folder)]
     paths = (path for each in folders for pattern in _CONFIG_FILES for path in each.glob(pattern))
     return [path.relative_to(folder).as_posix() for path in paths]
 

@@ -65,8 +65,10 @@ class CurrentInputs:
 
 def _form_of(run: RunFolder) -> Any:
     """Returns the form in which the run's model answers, or None if it was not trained."""
-    for group in ModelMetadata.read(run.final).trained_on:
-        if group.task == OWN_PAIRS:
-            return group.question
-        return task_named(group.task).form(group.question)
-    return None
+    groups = ModelMetadata.read(run.final).trained_on
+    if not groups:
+        return None
+    first = groups[0]
+    if first.task == OWN_PAIRS:
+        return first.question
+    return task_named(first.task).form(first.question)

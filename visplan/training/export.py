@@ -17,7 +17,7 @@ from visplan.common.publishing import file_inside
 from visplan.common.yaml_text import card_header
 from visplan.evaluation.run_files import find_checkpoint
 from visplan.models import lora_files
-from visplan.models.loading import BUNDLED_BASE, ModelSource, save_model
+from visplan.models.loading import BUNDLED_BASE, ModelSource, component_folders, save_model
 from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import Base, ModelMetadata
 from visplan.models.model import Model
@@ -178,7 +178,7 @@ def _is_editor(adapter: ModelSource) -> bool:
 
 def _write_whole(source: Source, foundation: ModelSource, folder: Path) -> None:
     """The model is loaded in fp32, because bf16 would round most of a merged adapter away."""
-    if export_files.component_folders(foundation.weights_folder):  # saving copies their files
+    if component_folders(foundation.weights_folder):  # saving copies their files
         for file in export_files.known_files(foundation.weights_folder):
             file_inside(foundation.weights_folder, file)
     loaded = source.load()

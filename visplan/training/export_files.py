@@ -13,12 +13,12 @@ from visplan.common import files
 from visplan.common.errors import UserError
 from visplan.common.outputs import EXPORT_LIST, FILE_LIST, OutputFolder
 from visplan.common.publishing import file_inside, is_private_path, without_paths
+from visplan.models.loading import PIPELINE_INDEX, component_folders
 from visplan.models.metadata import FILE, KEYS_FILE, PICTURES_FILE
 
-_PIPELINE_INDEX = "model_index.json"
 # What a model's folder, or the folder of a pipeline's component, may hold. Nothing else is copied.
 _KNOWN_FILES = [
-    *(FILE, KEYS_FILE, PICTURES_FILE, "visplan_family.json", "pictures.json", _PIPELINE_INDEX),
+    *(FILE, KEYS_FILE, PICTURES_FILE, "visplan_family.json", "pictures.json", PIPELINE_INDEX),
     *"""config.json llm_config.json vit_config.json generation_config.json scheduler_config.json
     adapter_config.json adapter_model.safetensors pytorch_lora_weights.safetensors
     model.safetensors diffusion_pytorch_model.safetensors ema.safetensors ae.safetensors
@@ -29,7 +29,7 @@ _KNOWN_FILES = [
     vocab.json vocab.txt merges.txt tokenizer.model spiece.model sentencepiece.bpe.model
     LICENSE LICENSE.md LICENSE.txt NOTICE NOTICE.md NOTICE.txt""".split(),
 ]
-_FILES_WITH_SETTINGS = ("*config.json", "visplan*.json", _PIPELINE_INDEX)
+_FILES_WITH_SETTINGS = ("*config.json", "visplan*.json", PIPELINE_INDEX)
 _LENGTH_BYTES, _PIECE_BYTES = 8, 2**24  # a safetensors file starts with its header's length
 
 
@@ -44,13 +44,6 @@ def known_files(folder: Path) -> list[str]:
                 shards = set(files.read_json(index).get("weight_map", {}).values())
                 found.update(part / name for name in shards if (part / name).is_file())
     return sorted(path.relative_to(folder).as_posix() for path in found)
-
-
-def component_folders(folder: Path) -> list[Path]:
-    """Returns the subfolders of a diffusers pipeline. Another model has none."""
-    index = folder / _PIPELINE_INDEX
-    names = files.read_json(index) if index.is_file() else {}
-    return [path for path in sorted(folder.iterdir()) if path.name in names and path.is_dir()]
 
 
 def saved_files(folder: Path) -> list[str]:

@@ -157,7 +157,7 @@ class RunFolder:
             "config": config.as_dict(),
             "inputs": inputs,
             "chosen_keys": earlier.chosen_keys if earlier else _chosen_keys(given),
-            "merged_base": self.has_merged_base(),
+            "merged_base": earlier is not None and earlier.has_merged_base,
             "holds_out_pictures": self.holds_out_pictures(),
         }
         files.write_json(self.path / _MARKER, stored)
