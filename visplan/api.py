@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from visplan.models.settings import Attention
     from visplan.puzzles.example import Verdict
     from visplan.puzzles.settings import Split
+    from visplan.solving.batch import Solution
 
 PathLike = str | os.PathLike[str]
 
@@ -332,6 +333,44 @@ def show(
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]
+
+
+def solve(
+    *pictures: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    samples: bool = False,
+    model: PathLike | None = None,
+    cell_px: float | None = None,
+    prompt: str | None = None,
+    seed: int = 0,
+    unchecked: bool = False,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> list[Solution]:
+    """Solves the maze or queens board in each picture, and writes the answers that pass the rules.
+
+    The arguments are those of `visplan solve`. If a picture is refused, the others are still
+    solved, and then a UserError is raised.
+    """
+    from visplan.common.console import logger
+    from visplan.common.settings import check_numbers
+    from visplan.solving.files import SAMPLES, plan_targets
+
+    check_numbers(cell_px=cell_px, seed=seed)
+    if cell_px is not None and cell_px < 1:
+        raise UserError(f"cell_px must be at least 1, not {cell_px}.")
+    given = [_path(picture) for picture in _flattened(pictures)]
+    if samples:
+        given.append(SAMPLES)
+    targets = plan_targets(given, _folder(out), overwrite)
+
+    # A mistake in the paths is reported before torch takes seconds to load.
+    from visplan.solving.batch import solve_all
+    from visplan.solving.solver import PictureSolver
+
+    name = None if model is None else os.fspath(model)
+    solver = PictureSolver(name, prompt, seed, cell_px, unchecked)
+    return solve_all(solver, targets, overwrite, print if verbose else logger.info)
 
 
 def _path(given: object) -> Path:

@@ -8,9 +8,9 @@ from PIL import Image, ImageChops, ImageDraw
 
 from tests.helpers import contents, generated
 from visplan.common.pictures import load_picture
-from visplan.models.finding import find_puzzle
 from visplan.puzzles import verify
 from visplan.puzzles.maze.shapes import SHAPES
+from visplan.solving.finding import find_puzzle
 
 CORNER = 230, 130
 WORDS = "A new puzzle every day. Sign in to keep your streak, and share it with friends."
