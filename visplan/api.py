@@ -422,12 +422,12 @@ def _presented(run: Callable[[], Results], verbose: bool) -> Results:
 def _present(results: Results, verbose: bool) -> None:
     """Writes the page and logs the warnings. With `verbose`, it also prints the tables."""
     from visplan.common.console import warn
-    from visplan.reports import page, terminal, text
+    from visplan.reports import page, result_warnings, terminal
 
     assert results.test_set is not None
     page.write_page(results, results.test_set)
     if verbose:
         terminal.print_results(results)
     else:
-        for warning in text.warnings(results):
+        for warning in result_warnings.warnings(results):
             warn(warning)

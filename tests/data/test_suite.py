@@ -23,7 +23,7 @@ from visplan.evaluation.results import Results
 from visplan.puzzles import verify
 from visplan.puzzles.registry import TASKS, in_form
 from visplan.reports import suite
-from visplan.reports.tables import Bounds
+from visplan.reports.layout import Bounds
 from visplan.training.config import load_config
 
 LOOK = {"style": "diffthinker", "resolution": 256, "count": 2}

@@ -8,9 +8,10 @@ import pytest
 
 from visplan.evaluation.results import Results
 from visplan.puzzles.registry import task_named
-from visplan.reports import text
+from visplan.reports import result_warnings, text
 from visplan.reports.comparison import budgeted, by_test_set, estimates_by
-from visplan.reports.tables import detail_tables, differences, report_tables
+from visplan.reports.differences import differences
+from visplan.reports.tables import detail_tables, report_tables
 
 
 def puzzle(name, marks, **changes):
@@ -99,7 +100,7 @@ def test_a_difference_weights_groups_equally_where_both_results_do(both_equal, d
 @pytest.mark.parametrize(("ages", "older", "mixed"), [("00", 0, 0), ("01", 1, 1), ("11", 1, 0)])
 def test_older_and_mixed_verifiers_are_named_with_the_fix(ages, older, mixed):
     by_name = {str(n): results(puzzle(0, "s"), age=int(age)) for n, age in enumerate(ages)}
-    warnings = list(text.comparison_warnings(by_test_set(by_name)))
+    warnings = list(result_warnings.comparison_warnings(by_test_set(by_name)))
     assert sum("`visplan rescore nowhere`" in warning for warning in warnings) == older
     assert sum("`visplan rescore FOLDER`" in warning for warning in warnings) == mixed
 
@@ -109,7 +110,11 @@ def test_the_warning_of_unread_replies_starts_above_5_percent(unreadable, cut_of
     reasons = ["unreadable"] * unreadable + ["cut_off"] * cut_off
     reasons += ["gap"] * (100 - len(reasons))
     replies = (puzzle(n, "f", reason=r, answer=None, text=f"No {n}") for n, r in enumerate(reasons))
-    found = [line for line in text.warnings(results(*replies)) if "unreadable or cut off" in line]
+    found = [
+        line
+        for line in result_warnings.warnings(results(*replies))
+        if "unreadable or cut off" in line
+    ]
     assert len(found) == warns
     assert all(line.splitlines()[1:] == ["  'No 0'", "  'No 1'", "  'No 2'"] for line in found)
 
@@ -142,7 +147,7 @@ def test_like_warnings_are_one_that_loses_no_figure():
         return results(*errors, *(puzzle(n, "s") for n in range(count, 9)))
 
     by_name = {f"m{n}": failing(0) for n in range(11)} | {"a": failing(1), "b": failing(2)}
-    few, failed = text.comparison_warnings(by_test_set(by_name | {"c": failing(2)}))
+    few, failed = result_warnings.comparison_warnings(by_test_set(by_name | {"c": failing(2)}))
     assert few.startswith("All 14 results: With fewer than 100 puzzles")
     assert [line[:12] for line in failed.splitlines()] == [
         "a: 1 of 9 at",
@@ -199,5 +204,5 @@ def test_results_took_one_test_only_if_its_content_is_the_same(data, question, s
     second = results(*(puzzle(n, "s", question=question) for n in range(40)))
     by_name = {"first": first, "second": with_data(second, **{"fingerprint": "f"} | data)}
     assert (len(by_test_set(by_name)), len(list(differences(by_name)))) == (sets, pairs)
-    warnings = " ".join(text.comparison_warnings(by_test_set(by_name)))
+    warnings = " ".join(result_warnings.comparison_warnings(by_test_set(by_name)))
     assert ("same ids but other prompts" in warnings) == (not pairs)

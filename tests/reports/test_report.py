@@ -22,7 +22,7 @@ from visplan.reports.brief import in_full
 from visplan.reports.comparison import WeightedPuzzle, load_named, within
 from visplan.reports.page import present
 from visplan.reports.report_figures import pareto_front, score_against_usage
-from visplan.reports.tables import Table
+from visplan.reports.table import Table
 
 NASTY = "=1+1 </script><b id=injected>$x_1$ 50%"
 MAZES = generated(shape="square,hexagon", size="4-5", count=2, cell_px=16)

@@ -6,7 +6,9 @@ from visplan.evaluation.results import SUMMARY, Results
 from visplan.evaluation.run_files import BASE_EVAL, EVAL, places_of_tests, run_of_results
 from visplan.reports import text
 from visplan.reports.brief import read_brief
-from visplan.reports.tables import Row, Table, differences
+from visplan.reports.differences import differences
+from visplan.reports.layout import Row
+from visplan.reports.table import Table
 
 CAPTION = (
     "PASS@1 in %, before and after this run, with 95% intervals. Both models answered the same "

@@ -45,8 +45,17 @@ def is_people(results: Results) -> bool:
     return bool(results.manifest["model"].get("people"))
 
 
+def baseline_of(results: Results) -> str | None:
+    """Returns which baseline gave these results, if one did, whatever name the user gave it."""
+    # The digest of `blind` depends on what it was fitted to, but only it is searched for leaks.
+    if "leaks" in results.summary:
+        return "blind"
+    digest = results.manifest["model"].get("digest")
+    return digest if digest in _BASELINES else None
+
+
 def is_baseline(results: Results) -> bool:
-    return results.manifest["model"]["name"] in _BASELINES
+    return baseline_of(results) is not None
 
 
 def is_complete(results: Results) -> bool:

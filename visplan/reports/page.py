@@ -17,6 +17,9 @@ from visplan.data.sets import PuzzleSet
 from visplan.evaluation.results import REPORT, Results
 from visplan.reports import before_after, gallery, suite, tables, text
 from visplan.reports.comparison import ByName, TestSets, by_test_set, flattened, short_name
+from visplan.reports.grid import grids_of
+from visplan.reports.result_warnings import comparison_warnings
+from visplan.reports.table import Table
 from visplan.reports.terminal import print_results
 
 FORMAT = 1
@@ -48,7 +51,7 @@ def write_page(results: Results, puzzles: PuzzleSet) -> None:
     compared = before_after.before_and_after(results)
     if compared:
         made["before-and-after"] = compared
-    page = _page(sets, made, {}, list(text.comparison_warnings(sets)), _FEW_PICTURES, puzzles)
+    page = _page(sets, made, {}, list(comparison_warnings(sets)), _FEW_PICTURES, puzzles)
     OutputFolder(results.folder).write(REPORT, page)
 
 
@@ -76,7 +79,7 @@ def write_report(
         sets = by_test_set(by_name)
         made = tables.report_tables(sets) if by_name else {}
         made |= suite.suite_tables(suites) if suites else {}
-        warnings = [*text.comparison_warnings(sets), *suite.warnings(suites)]
+        warnings = [*comparison_warnings(sets), *suite.warnings(suites)]
         with folder.replacing(stale=["tables", "figures"], last=PAGE) as staging:
             for subfolder in ("tables", "figures"):
                 (staging / subfolder).mkdir()
@@ -112,7 +115,7 @@ def _saved_figures(sets: TestSets, folder: Path) -> dict[str, str]:
 
 def _page(
     sets: TestSets,
-    made: Mapping[str, tables.Table],
+    made: Mapping[str, Table],
     figures: Mapping[str, str],
     warnings: Sequence[str],
     pictures: int,
@@ -136,7 +139,7 @@ def _page(
         figures=figures,
         cards=cards,
         counts=[[*labels, count] for labels, count in counts.items()],
-        grids_of=tables.grids_of,
+        grids_of=grids_of,
         text=text,
         short_name=short_name,
         before_after_caption=before_after.CAPTION,

@@ -20,10 +20,11 @@ from visplan.evaluation.results import (
     Results,
     find_results,
 )
-from visplan.reports import suite, text
+from visplan.reports import result_warnings, suite
 from visplan.reports.brief import read_brief
 from visplan.reports.comparison import ByName, estimates_by, load_named
-from visplan.reports.tables import Table, question_rows
+from visplan.reports.score_columns import question_rows
+from visplan.reports.table import Table
 from visplan.reports.terminal import print_table, print_wide_table
 
 FORMAT = 1
@@ -187,7 +188,7 @@ def _publish(table: Table, stem: Path, members: Mapping[Any, Results], verbose: 
     if verbose:
         print_table(table, f"In %, with 95% intervals. Saved as {stem}.csv, .md and .tex.")
     named = {f"step {n}" if isinstance(n, int) else n: each for n, each in members.items()}
-    for warning in text.shared_warnings(named):
+    for warning in result_warnings.shared_warnings(named):
         warn(warning)
 
 

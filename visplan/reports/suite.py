@@ -6,14 +6,16 @@ from statistics import fmean
 from typing import NamedTuple
 
 from visplan import __version__
+from visplan.common import settings
 from visplan.common.errors import UserError
 from visplan.common.pages import rendered
-from visplan.common.settings import differences
 from visplan.data.diffthinker import RENDERING
 from visplan.evaluation.records import Record, only
 from visplan.evaluation.results import Results
-from visplan.reports import comparison, tables, text
-from visplan.reports.tables import Row, Table
+from visplan.reports import comparison, differences, result_warnings, text
+from visplan.reports.layout import Row
+from visplan.reports.score_columns import question_rows, score_in_percent
+from visplan.reports.table import Table
 
 ByFolder = Mapping[str, Results]
 ByModel = Mapping[str, ByFolder]
@@ -80,7 +82,7 @@ def _require_one_model(by_folder: ByFolder) -> None:
 
     first, *others = by_folder.values()
     for other in others:
-        changes = differences(who_answered(first), who_answered(other))
+        changes = settings.differences(who_answered(first), who_answered(other))
         if changes:
             raise UserError(
                 f"{first.folder} and {other.folder} are not one model's results "
@@ -152,8 +154,7 @@ def _by_authors(record: Record) -> Record:
 
 def _row(name: str, verdict: str, by_column: Mapping[str, Results], notes: Sequence[str]) -> Row:
     scores = {
-        heading: tables.score_in_percent(results.summary, 1)
-        for heading, results in by_column.items()
+        heading: score_in_percent(results.summary, 1) for heading, results in by_column.items()
     }
     known = [score for score in scores.values() if isinstance(score, float)]
     mean = fmean(known) if len(known) == len(COLUMNS) else None
@@ -202,10 +203,8 @@ def suite_tables(by_model: ByModel) -> dict[str, Table]:
     for folder in folders:
         by_name = {name: own[folder] for name, own in by_model.items() if folder in own}
         for name, results in by_name.items():
-            scores += tables.question_rows(
-                {"Folder": folder + results.part, "Model": name}, results
-            )
-        paired += [{"Folder": folder, **row} for row in tables.differences(by_name)]
+            scores += question_rows({"Folder": folder + results.part, "Model": name}, results)
+        paired += [{"Folder": folder, **row} for row in differences.differences(by_name)]
     made = {
         TABLE: published_table(by_model),
         f"{TABLE}-folders": Table.of(scores),
@@ -220,7 +219,11 @@ def warnings(by_model: ByModel) -> list[str]:
         for name, by_folder in by_model.items()
         for folder, results in by_folder.items()
     }
-    return [*text.mixed_verifiers(by_name), *text.shared_warnings(by_name)] if by_name else []
+    return (
+        [*result_warnings.mixed_verifiers(by_name), *result_warnings.shared_warnings(by_name)]
+        if by_name
+        else []
+    )
 
 
 def page(by_model: ByModel, links: Mapping[str, str]) -> str:

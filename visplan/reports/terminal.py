@@ -6,8 +6,9 @@ from rich.console import Console
 
 from visplan.common.console import warn
 from visplan.evaluation.results import REPORT, Results
-from visplan.reports import before_after, text
-from visplan.reports.tables import Table, grids_of
+from visplan.reports import before_after, result_warnings, text
+from visplan.reports.grid import grids_of
+from visplan.reports.table import Table
 
 _PIPED_WIDTH = 200
 
@@ -51,7 +52,7 @@ def print_results(results: Results) -> None:
     if compared:
         print_table(compared, before_after.CAPTION)
     screen.print(f"Report: {results.folder / REPORT}", soft_wrap=True)
-    for warning in text.warnings(results):
+    for warning in result_warnings.warnings(results):
         warn(warning)
 
 

@@ -15,10 +15,11 @@ from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import CELL, summarise
 from visplan.models.metadata import ModelMetadata
-from visplan.reports import figures, seeds, text
+from visplan.reports import figures, result_warnings, seeds
 from visplan.reports.comparison import WeightedPuzzle, split_by
 from visplan.reports.figures import Point, Points
-from visplan.reports.tables import Row, Table
+from visplan.reports.layout import Row
+from visplan.reports.table import Table
 from visplan.studies.study import TEST_FIELDS, Plot, Study, Trial, matches
 
 
@@ -36,7 +37,7 @@ def write_results(study: Study, finished: Sequence[Trial]) -> None:
     """Writes the tables and plots of the trials that have finished, and gives their warnings."""
     done = [(trial, Results.read(trial.run.eval)) for trial in finished]
     table = Table.of(row for trial, results in done for row in _rows(trial, results))
-    mixed = list(text.mixed_verifiers({trial.name: results for trial, results in done}))
+    mixed = list(result_warnings.mixed_verifiers({trial.name: results for trial, results in done}))
     with OutputFolder(study.out).replacing(stale=["tables", "plots"]) as folder:
         files.write_text(folder / "results.csv", table.csv())
         for name in ("tables", "plots"):

@@ -17,8 +17,8 @@ from visplan.models.model import Model
 from visplan.models.vlm.snippet import stock_snippet
 from visplan.models.vlm.vlm import Vlm
 from visplan.puzzles.registry import all_tasks
-from visplan.reports import before_after, text
-from visplan.reports.tables import Table
+from visplan.reports import before_after, result_warnings, text
+from visplan.reports.table import Table
 from visplan.training.config import to_yaml
 from visplan.training.run_folder import RunFolder
 
@@ -169,7 +169,7 @@ def _results(results: Results) -> dict[str, Any]:
         for row in results.summary["by_cell"]
     )
     # A warning may name the run's folder, which is not for publishing.
-    warnings = (line.replace(folder, "RUN/eval") for line in text.warnings(results, 0))
+    warnings = (line.replace(folder, "RUN/eval") for line in result_warnings.warnings(results, 0))
     values: dict[str, Any] = {
         "table": table.markdown(),
         "notes": [*text.headlines(results), *warnings],
