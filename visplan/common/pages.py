@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -9,8 +10,13 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 
-def rendered(package: str, name: str, script: str | None = None, **values: Any) -> str:
-    """With `script`, the template also gets `script`, to inline, and `script_hash`, to allow it."""
+def rendered(
+    package: str, name: str, script: str | Sequence[str] | None = None, **values: Any
+) -> str:
+    """With `script`, the template also gets `script`, to inline, and `script_hash`, to allow it.
+
+    Several files are joined into one script, in the given order.
+    """
     templates = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("visplan.common")]),
         autoescape=True,
@@ -19,7 +25,9 @@ def rendered(package: str, name: str, script: str | None = None, **values: Any) 
         lstrip_blocks=True,
     )
     if script:
-        code = (files(package) / "templates" / script).read_text(encoding="utf-8")
+        folder = files(package) / "templates"
+        names = [script] if isinstance(script, str) else script
+        code = "\n".join((folder / each).read_text(encoding="utf-8") for each in names)
         hashed = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
         values |= {"script": Markup(code), "script_hash": f"sha256-{hashed}"}
     return templates.get_template(name).render(values)
