@@ -25,19 +25,18 @@ from visplan.models.lora_files import LowRank, concatenated, read_adapter
 from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import Base, ModelMetadata, Origin, TrainingKeys, as_trained
 from visplan.models.model import Model
+from visplan.models.model_files import CONFIG_FILES, PIPELINE_INDEX
 from visplan.models.pretrained import refuse_code
 from visplan.models.settings import FAMILY_FILE, Runtime
 
 # Adapters name these models as their base, so replaced weights stay, as NAME-v1, NAME-v2 and so on.
 SHIPPED_FOLDER = Path(__file__).with_name("shipped")
 SHIPPED = tuple(sorted(path.parent.name for path in SHIPPED_FOLDER.glob(f"*/{METADATA_FILE}")))
-PIPELINE_INDEX = "model_index.json"
 BUNDLED_BASE = "base"  # the folder in which an exported adapter brings a base of its own
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.u64", "README.md")
-_CONFIG_FILES = """config.json [!.]*_config.json model_index.json pictures.json tokenizer.json
-vocab.json vocab.txt merges.txt [!.]*.model added_tokens.json special_tokens_map.json
-chat_template.*""".split()
+# A plugin's family or a newer library may read further files of these kinds.
+_CONFIG_PATTERNS = [*CONFIG_FILES, "[!.]*_config.json", "[!.]*.model", "chat_template.*"]
 _OTHER_FORMATS = ("onnx/*", "original/*", "*.fp16.*")
 _NEEDS_CODE = "it needs code of its own, which visplan never runs. Add its family as a plugin."
 _WHOLLY_HASHED_BYTES, _HASHED_PIECES, _PIECE_BYTES = 2**28, 2048, 2**13
@@ -183,10 +182,18 @@ class ModelSource:
         `digest` only says which weights an adapter belongs on. Answers also depend on the
         tokenizer, the chat template, the processor, the scheduler and an adapter's alpha.
         """
-        folder = self.weights_folder
-        names = sorted({*_files_named(folder, self._weight_files), *_config_files(folder)})
-        own = (f"{name} {file_digest(folder / name)}" for name in names)
+        own = self._file_digests(self.weights_folder)
         return digest(self.base.content if self.base else "", *own)
+
+    @property
+    def known_content(self) -> str:
+        """As `content`, but it fetches no weights: a Hub model's commit stands for its files."""
+        own = [self.revision] if self.revision else self._file_digests(self.folder)
+        return digest(self.base.known_content if self.base else "", *own)
+
+    def _file_digests(self, folder: Path) -> list[str]:
+        names = sorted({*_files_named(folder, self._weight_files), *_config_files(folder)})
+        return [f"{name} {file_digest(folder / name)}" for name in names]
 
     @cached_property
     def origin(self) -> Origin | None:
@@ -360,8 +367,10 @@ def component_folders(folder: Path) -> list[Path]:
 
 def _config_files(folder: Path) -> list[str]:
     """Returns those of the model and of a pipeline's components, and of no other subfolder."""
-    folders = [folder, *component_folders(folder)]
-    paths = (path for each in folders for pattern in _CONFIG_FILES for path in each.glob(pattern))
+    paths: list[Path] = []
+    for part in (folder, *component_folders(folder)):
+        for pattern in _CONFIG_PATTERNS:
+            paths += part.glob(pattern)
     return [path.relative_to(folder).as_posix() for path in paths]
 
 

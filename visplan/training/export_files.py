@@ -13,22 +13,10 @@ from visplan.common import files
 from visplan.common.errors import UserError
 from visplan.common.outputs import EXPORT_LIST, FILE_LIST, OutputFolder
 from visplan.common.publishing import file_inside, is_private_path, without_paths
-from visplan.models.loading import PIPELINE_INDEX, component_folders
-from visplan.models.metadata import FILE, KEYS_FILE, PICTURES_FILE
+from visplan.models.loading import component_folders
+from visplan.models.model_files import MODEL_FILES, PIPELINE_INDEX
 
-# What a model's folder, or the folder of a pipeline's component, may hold. Nothing else is copied.
-_KNOWN_FILES = [
-    *(FILE, KEYS_FILE, PICTURES_FILE, "visplan_family.json", "pictures.json", PIPELINE_INDEX),
-    *"""config.json llm_config.json vit_config.json generation_config.json scheduler_config.json
-    adapter_config.json adapter_model.safetensors pytorch_lora_weights.safetensors
-    model.safetensors diffusion_pytorch_model.safetensors ema.safetensors ae.safetensors
-    model.safetensors.index.json diffusion_pytorch_model.safetensors.index.json
-    processor_config.json preprocessor_config.json video_preprocessor_config.json
-    chat_template.jinja chat_template.json additional_chat_templates/*.jinja
-    tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json tekken.json
-    vocab.json vocab.txt merges.txt tokenizer.model spiece.model sentencepiece.bpe.model
-    LICENSE LICENSE.md LICENSE.txt NOTICE NOTICE.md NOTICE.txt""".split(),
-]
+_LICENCES = "LICENSE LICENSE.md LICENSE.txt NOTICE NOTICE.md NOTICE.txt".split()
 _FILES_WITH_SETTINGS = ("*config.json", "visplan*.json", PIPELINE_INDEX)
 _LENGTH_BYTES, _PIECE_BYTES = 8, 2**24  # a safetensors file starts with its header's length
 
@@ -37,7 +25,7 @@ def known_files(folder: Path) -> list[str]:
     """Returns the names of the model's own files in a folder, without any bundled base."""
     found: set[Path] = set()
     for part in (folder, *component_folders(folder)):
-        for pattern in _KNOWN_FILES:
+        for pattern in (*MODEL_FILES, *_LICENCES):
             found.update(path for path in part.glob(pattern) if path.is_file())
         for index in part.glob("*.safetensors.index.json"):
             if index in found:

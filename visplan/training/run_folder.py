@@ -27,6 +27,7 @@ from visplan.evaluation.run_files import (
 )
 from visplan.models.metadata import FILE as METADATA_FILE
 from visplan.models.metadata import ModelMetadata
+from visplan.models.model_files import MODEL_FILES, PIPELINE_INDEX
 from visplan.training.config import RunConfig, to_yaml
 
 FORMAT = 1
@@ -34,20 +35,8 @@ FORMAT = 1
 _MARKER, _CONFIG, _VERSIONS = "run.json", "config.yaml", "versions.json"
 _KEYS = ("config", "inputs", "chosen_keys", "merged_base", "holds_out_pictures")
 _CACHE_FILES = ("cache/" + "[0-9a-f]" * 32, "cache/." + "[0-9a-f]" * 32)  # named by their content
-_MODEL_FILES = [
-    *"""visplan.json visplan_family.json trained_keys.u64 trained_pictures.u64 config.json
-    generation_config.json
-    adapter_config.json adapter_model.safetensors pytorch_lora_weights.safetensors model_index.json
-    scheduler_config.json processor_config.json preprocessor_config.json chat_template.jinja
-    video_preprocessor_config.json tokenizer.json tokenizer_config.json special_tokens_map.json
-    added_tokens.json vocab.json merges.txt tokenizer.model spiece.model llm_config.json
-    vit_config.json ema.safetensors ae.safetensors""".split(),
-    *(
-        f"{stem}{ending}"
-        for stem in ("model", "diffusion_pytorch_model")
-        for ending in (".safetensors", ".safetensors.index.json", "-?????-of-?????.safetensors")
-    ),
-]
+_SHARDS = [f"{stem}-?????-of-?????.safetensors" for stem in ("model", "diffusion_pytorch_model")]
+_SAVED_FILES = [*MODEL_FILES, *_SHARDS]
 
 
 @dataclass(frozen=True)
@@ -221,11 +210,11 @@ def _chosen_keys(given: RunConfig) -> list[str]:
 
 def model_files(root: Path, prefix: str) -> Iterator[str]:
     """The patterns of a model that an earlier release saved in `root / prefix`, and of its base."""
-    index = root / prefix / "model_index.json"
+    index = root / prefix / PIPELINE_INDEX
     parts = [
         f"{glob.escape(part)}/" for part in (files.read_json(index) if index.is_file() else ())
     ]
-    yield from (f"{prefix}{part}{name}" for part in ["", *parts] for name in _MODEL_FILES)
+    yield from (f"{prefix}{part}{name}" for part in ["", *parts] for name in _SAVED_FILES)
     if ModelMetadata.read(root / prefix).base and (root / prefix / "base").is_dir():
         yield from model_files(root, f"{prefix}base/")
 
@@ -234,4 +223,4 @@ def exported_files() -> list[str]:
     """As `model_files`, for an export whose folders cannot be looked into, as on the Hub."""
     parts = "transformer vae scheduler processor text_encoder text_encoder_2 tokenizer tokenizer_2"
     folders = ["", *(f"{part}/" for part in parts.split())]
-    return list(map("".join, product(("", "base/", "base/base/"), folders, _MODEL_FILES)))
+    return list(map("".join, product(("", "base/", "base/base/"), folders, _SAVED_FILES)))
