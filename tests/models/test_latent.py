@@ -24,8 +24,9 @@ from tests.models.editors import (
     tiny,
 )
 from visplan.common.pictures import as_rgb
-from visplan.models.editors.canvas import canvas_size, to_bytes, to_signed
+from visplan.models.editors.canvas import to_bytes, to_signed
 from visplan.models.interface import Reply, Request
+from visplan.models.resolution import canvas_size
 from visplan.models.settings import LoraSettings
 
 every_checkpoint = pytest.mark.parametrize(

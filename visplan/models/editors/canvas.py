@@ -1,44 +1,16 @@
 """Putting a puzzle and its answer on one grid of pixels, and of tokens."""
 
-import math
-from typing import Annotated
-
 import numpy as np
 import torch
 from einops import rearrange, reduce
 from PIL import Image
-from pydantic import Field
 from torch import Tensor
 
-from visplan.common.errors import UserError
 from visplan.common.pictures import as_rgb, resized
 
 Grid = tuple[int, int]  # a picture's rows and columns of tokens
 
-SIZE_STEP = 32  # coarse, so that pictures of similar shape fall into one bucket
-MAX_SIDE = 2048
-Resolution = Annotated[int | None, Field(ge=SIZE_STEP, le=MAX_SIDE)]
-
 _CHANGED = 24  # of 255, in any channel
-
-
-def canvas_size(size: tuple[int, int], resolution: float | None) -> tuple[int, int]:
-    """About resolution² pixels in the picture's own proportions. Nothing is cropped or padded."""
-    zoom = resolution / math.sqrt(size[0] * size[1]) if resolution else 1
-    width, height = (SIZE_STEP * max(1, round(side * zoom / SIZE_STEP)) for side in size)
-    if max(width, height) > MAX_SIDE:
-        raise UserError(
-            f"A picture would be drawn at {width}×{height} px, past the limit of {MAX_SIDE} px a "
-            "side. Set a lower sampler.resolution."
-        )
-    return width, height
-
-
-def fitting_resolution(size: tuple[int, int], resolution: float) -> float:
-    """Returns `resolution`, or less for a picture so long that a side would pass the limit."""
-    stretch = math.sqrt(max(size) / min(size))
-    fits = round(resolution * stretch / SIZE_STEP) * SIZE_STEP <= MAX_SIDE
-    return resolution if fits else MAX_SIDE / stretch
 
 
 def to_bytes(picture: Image.Image, size: tuple[int, int]) -> Tensor:

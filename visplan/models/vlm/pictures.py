@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from visplan.common.pictures import resized
 from visplan.common.settings import Settings
-from visplan.models.editors.canvas import Resolution, canvas_size
+from visplan.models.resolution import Resolution, canvas_size
 
 _TILING_SWITCHES = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 _MOST_ASPECT_RATIO = 200  # that Qwen-VL's processor takes

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from visplan.models.editors.canvas import SIZE_STEP
 from visplan.models.metadata import ModelMetadata
+from visplan.models.resolution import SIZE_STEP
 from visplan.models.vlm import pictures
 from visplan.models.vlm.vlm import Vlm
 

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from visplan.common.settings import Settings
-from visplan.models.editors import canvas
 from visplan.models.editors.flow import FlowObjective
+from visplan.models.resolution import SIZE_STEP, Resolution, canvas_size, fitting_resolution
 
 
 class Objective(FlowObjective):
@@ -23,8 +23,8 @@ class Objective(FlowObjective):
 class Sampler(Settings):
     """Each family changes these defaults to those of its publisher's example."""
 
-    resolution: canvas.Resolution = 1024  # training uses it too
-    max_resolution: canvas.Resolution = None  # without `resolution`, larger pictures shrink to it
+    resolution: Resolution = 1024  # training uses it too
+    max_resolution: Resolution = None  # without `resolution`, larger pictures shrink to it
     steps: PositiveInt = 50
     guidance: NonNegativeFloat = 4.0  # the scale of classifier-free guidance
     shift: PositiveFloat | None = None  # by default the model's own, which grows with the picture
@@ -39,8 +39,8 @@ class Sampler(Settings):
         elif self.max_resolution:
             resolution = min(self.max_resolution, math.sqrt(size[0] * size[1]))
         else:
-            return canvas.canvas_size(size, None)
-        return canvas.canvas_size(size, canvas.fitting_resolution(size, resolution))
+            return canvas_size(size, None)
+        return canvas_size(size, fitting_resolution(size, resolution))
 
     def describe_size(self) -> str:
         """Returns `canvas_size` in words, for someone who runs the model in another tool."""
@@ -50,4 +50,4 @@ class Sampler(Settings):
             size = f"the puzzle's own size, up to about {self.max_resolution}² pixels"
         else:
             size = "the puzzle's own size"
-        return f"{size}, with sides that are multiples of {canvas.SIZE_STEP}"
+        return f"{size}, with sides that are multiples of {SIZE_STEP}"
