@@ -25,7 +25,8 @@ from visplan.puzzles.jigsaw.puzzle import Jigsaw
 from visplan.puzzles.queens.puzzle import Queens
 
 PALE_BLUES = [(200, 220, 255), (173, 216, 230), (215, 230, 255), (190, 225, 250)]
-CASTS = [(1, 0.94, 0.82), (1, 0.9, 0.75), (1.06, 1, 0.88), (0.92, 0.97, 1.04), (0.85, 0.85, 0.85)]
+TINTS = [(1, 0.94, 0.82), (1, 0.9, 0.75), (1.06, 1, 0.88), (0.92, 0.97, 1.04)]
+CASTS = [*TINTS, (0.85, 0.85, 0.85), (1.2, 1.2, 1.2)]
 PAPERS = ["white", "white", "black", (128, 128, 128), (240, 236, 225)]
 
 

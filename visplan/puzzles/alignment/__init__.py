@@ -61,7 +61,7 @@ class Registration:
             pixels = resize(self.drawing, size)
         else:
             pixels = warp(shrunk(self.drawing, self.matrix, size), self.matrix, size)
-        pixels = self.cast.undo(pixels) if self.cast else pixels
+        pixels = self.cast.undo(pixels, background) if self.cast else pixels
         if self.matrix is None:
             return pixels, None
         seen = visible(self.matrix, self.content, size)

@@ -61,7 +61,7 @@ class Matcher:
         seen = visible(matrix, WHOLE, self._size) if is_moved else np.ones(warped.shape[:2], bool)
         template = arranged(self._puzzle, self._tiles, warped, seen)
         cast = fit_colour_cast(template, warped, seen)
-        warped = cast.undo(warped) if cast else warped
+        warped = cast.undo(warped, template) if cast else warped
         if is_moved:
             cv2.copyTo(template, (~seen).view(np.uint8), warped)
         # At half the size, so that blur counts for little.
@@ -148,7 +148,7 @@ class Matcher:
     def content(self, fit: Fit) -> FloatBox:
         """The drawing without the margins and bars that stand where the puzzle was cropped."""
         warped = warp(self._drawing, fit.matrix, self._size)
-        warped = fit.cast.undo(warped) if fit.cast else warped
+        warped = fit.cast.undo(warped, fit.template) if fit.cast else warped
         content = list(self._boxes[0])
         for side in range(4):
             for outer, inner in pairwise(self._boxes):

@@ -12,12 +12,14 @@ from visplan.puzzles.board import Fault
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.jigsaw.puzzle import Jigsaw
 from visplan.puzzles.jigsaw.rules import Arrangement, judge
+from visplan.puzzles.jigsaw.tones import ToneCurve, fit_tone_curve
 from visplan.puzzles.pixels import Mask, Pixels, cached_pixels, corners, pixels_of, resize
 
 Thumbnails = NDArray[np.float32]  # (tile, y, x, channel)
 
 _FINE_PX = 32  # of a tile, to tell which way up it is. Half as many tell which tile it is
 _NEARER = 0.5  # than the next tile, which no blend of two tiles is
+_ALIKE = 3  # levels. Clipping can leave two tiles so alike that neither can be told
 _FLOOR, _SHARE_OF_CONTRAST = 10, 0.5  # together: how far a tile may be from its original
 _LEAST_SEEN = 0.1  # of a tile that the drawing's edge cuts
 _LARGEST_WATERMARK = 0.008  # of the picture's area
@@ -29,18 +31,37 @@ def judge_drawing(example: Example, drawing: Image.Image) -> Verdict:
     tiles = Tiles(box, puzzle.rows, puzzle.columns, turned=any(puzzle.turns))
     registration = register(shuffled, pixels_of(drawing), 7 * puzzle.size, tiles)
     assert example.target_image is not None
-    aligned, seen = registration.resample(shuffled)
-    found = read_drawing(puzzle, cached_pixels(example.target_image), aligned, seen)
-    reading = _tiles_shown(puzzle, shuffled, aligned, seen)
+    aligned, seen = replace(registration, cast=None).resample(shuffled)
+    given, drawn = _thumbnails(puzzle, shuffled), _thumbnails(puzzle, aligned)
+    weights = np.ones_like(drawn[..., :1])
+    if seen is not None:
+        # A tile that the drawing's edge cuts is matched by what is left.
+        weights *= _thumbnails(puzzle, seen.view(np.uint8) * np.uint8(255)) > 250
+    tones = _tone_curve(given, drawn, weights, tiles.turned)
+    true = _thumbnails(puzzle, cached_pixels(example.target_image))
+    found = _arrangement(puzzle, tones.apply(true), drawn, weights)
+    reading = _tiles_shown(puzzle, tones.apply(given), drawn, weights)
     return registration.report(replace(judge(puzzle, *found), reading=reading))
 
 
+def _tone_curve(
+    given: Thumbnails, drawn: Thumbnails, weights: Thumbnails, turned: bool
+) -> ToneCurve:
+    """Returns the change of tones from the shuffled tiles, so the solution has no part in it."""
+    if turned:
+        given = np.concatenate(_symmetries(given)[:4])
+    given, drawn, weights = (
+        rearrange(_coarse(_coarse(tiles)), "tile y x channel -> tile (y x) channel")
+        for tiles in (given, drawn, weights)
+    )
+    return fit_tone_curve(given, drawn, np.floor(weights + 0.01))
+
+
 def _tiles_shown(
-    puzzle: Jigsaw, shuffled: Pixels, drawing: Pixels, seen: Mask | None
+    puzzle: Jigsaw, given: Thumbnails, drawn: Thumbnails, weights: Thumbnails
 ) -> list[tuple[int, int] | None] | None:
     """For votes: each place's tile and how it was turned, found without the original picture."""
-    given, drawn = _thumbnails(puzzle, shuffled), _thumbnails(puzzle, drawing)
-    tiles, weights = _matched(puzzle, drawn, given, seen)
+    tiles, weights = _matched(puzzle, drawn, given, weights)
     shown = [
         None if tile is None else (tile, _symmetry(drawn[place], given[tile], weights[place]))
         for place, tile in enumerate(tiles)
@@ -49,23 +70,19 @@ def _tiles_shown(
 
 
 def _matched(
-    puzzle: Jigsaw, drawn: Thumbnails, tiles: Thumbnails, seen: Mask | None
+    puzzle: Jigsaw, drawn: Thumbnails, tiles: Thumbnails, weights: Thumbnails
 ) -> tuple[list[int | None], Thumbnails]:
-    """The tile that each place shows, and which of the drawing's pixels count."""
-    weights = np.ones_like(drawn[..., :1])
-    if seen is not None:
-        weights *= _thumbnails(puzzle, seen.view(np.uint8) * np.uint8(255)) > 250
-    weights *= ~_watermark(puzzle, drawn, tiles, weights)
+    """Returns the tile that each place shows, and which of the drawing's pixels count."""
+    weights = weights * ~_watermark(puzzle, drawn, tiles, weights)
     counted = (_coarse(weights) > 0.99).astype(np.float32)
     return _matches(_coarse(drawn), _coarse(tiles), counted), weights
 
 
-def read_drawing(
-    puzzle: Jigsaw, original: Pixels, drawing: Pixels, seen: Mask | None
+def _arrangement(
+    puzzle: Jigsaw, true: Thumbnails, drawn: Thumbnails, weights: Thumbnails
 ) -> tuple[Arrangement, Fault | None]:
-    """`seen` is where the drawing shows. A tile that its edge cuts is matched by what is left."""
-    true, drawn = _thumbnails(puzzle, original), _thumbnails(puzzle, drawing)
-    homes, weights = _matched(puzzle, drawn, true, seen)
+    """Returns where each tile was put, and the first tile that was altered or turned."""
+    homes, weights = _matched(puzzle, drawn, true, weights)
     absent = None if puzzle.missing is None else puzzle.homes[puzzle.missing]
     if absent is not None:
         # No model was shown the missing tile, so whatever is drawn for it stands for it.
@@ -151,7 +168,8 @@ def _matches(drawn: Thumbnails, true: Thumbnails, weights: Thumbnails) -> list[i
         best = int(ranks.argmin())
         rival = np.delete(upright[place], [best, *taken]).min(initial=np.inf)
         limit = min(_NEARER * rival, _FLOOR + _SHARE_OF_CONTRAST * contrasts[best])
-        if apart[place, :, best].min() <= limit and seen[place] >= _LEAST_SEEN:
+        can_be_told = rival > _ALIKE and seen[place] >= _LEAST_SEEN
+        if can_be_told and apart[place, :, best].min() <= limit:
             matches[place] = best
     return matches
 
