@@ -25,7 +25,7 @@ def play(
         split: By default test, or the only split that the data has.
         count: How many puzzles each person is shown. By default, all.
         review: A folder of results. People then mark its drawings right or wrong.
-        port: The port on 127.0.0.1. With 0, any free port is used.
+        port: The port on 127.0.0.1. With 0, the folder's last port or any free one is used.
     """
     from contextlib import suppress
 
@@ -50,5 +50,4 @@ def play(
             with suppress(KeyboardInterrupt), stop_requests(SINGLE_PROCESS, at_once=True):
                 print(f"Open {server.address} in a browser. Ctrl-C ends it.", flush=True)
                 server.serve_forever()
-            with server.lock:
-                session.close()
+            server.finish()

@@ -17,7 +17,7 @@ from visplan.data.sets import JoinedSet, PuzzleSet, Subset
 from visplan.evaluation import results, writing
 from visplan.evaluation.records import Record, judged, only, save_answer
 from visplan.human_eval.participants import Participants
-from visplan.human_eval.server import PICTURE_PX, Person, Submission
+from visplan.human_eval.server import Person, Submission
 from visplan.models.interface import Reply
 from visplan.puzzles.example import Example
 from visplan.puzzles.registry import all_tasks, task_named
@@ -26,7 +26,9 @@ from visplan.reports.page import present
 
 VIEWS = "views.jsonl"
 
+_PICTURE_PX = 1400  # the longer side of what is sent to the page
 _WORK = {"points", "text", "think_seconds", "draw_seconds"}
+_NOT_SHOWN = "That answer was not saved, because that puzzle is not your next one."
 _ANSWERED = (
     "That answer was not saved, because your code had already answered that puzzle, perhaps in "
     "another window. The first answer stands."
@@ -54,7 +56,7 @@ class PlaySession:
     mode = "play"
 
     def __init__(self, puzzles: PuzzleSet, out: Path, count: int | None) -> None:
-        self._puzzles, self._out, self._count = puzzles, out, count
+        self._puzzles, self.out, self._count = puzzles, out, count
         model = {"name": "people", "digest": "people", "people": True}
         manifest = {"model": model, **writing.describe_data(puzzles), "k": 1}
         try:
@@ -63,7 +65,7 @@ class PlaySession:
             # People's answers cannot be made again, so nothing offers to replace them.
             raise error.advising("Choose another --out.") from None
         writing.begin_writing(out, manifest, self._records)
-        self.identity = digest(puzzles.fingerprint(), str(out.resolve()))
+        self.identity = digest(*(entry.id for entry in puzzles.entries))
         self._participants = Participants((r["participant"], r["group"]) for r in self._records)
         self._views: Counter[tuple[str, str]] = Counter()
         self._work: dict[tuple[str, str], dict[str, Any]] = {}
@@ -78,8 +80,8 @@ class PlaySession:
         place = self._participants.code_of(event["participant"]), event["id"]
         if "work" not in event:
             self._views[place] += 1
-        elif _seconds(event["work"]) >= _seconds(self._work.get(place, event["work"])):
-            self._work[place] = event["work"]  # requests can overtake one another
+        elif _progress(event["work"]) >= _progress(self._work.get(place, event["work"])):
+            self._work[place] = event["work"]
 
     def _note(self, code: str, index: int, **more: object) -> None:
         event = {"participant": code, "id": self._puzzles.entries[index].id, **more}
@@ -108,7 +110,7 @@ class PlaySession:
         if not left:
             return progress
         example = self._puzzles[left[0]]
-        picture = inlined(example.image, PICTURE_PX, lossless=True)
+        picture = inlined(example.image, _PICTURE_PX, lossless=True)
         task = task_named(example.task)
         tool = {"tool": task.hand_tool, **task.hand_tool_options(example)}
         work = {"work": self._work[code, example.id]} if (code, example.id) in self._work else {}
@@ -122,31 +124,40 @@ class PlaySession:
 
     def submit(self, submission: Submission) -> str | None:
         code = self._participants.code_of(submission.participant)
+        if submission.item >= len(self._puzzles):
+            return _NOT_SHOWN
+        puzzle_id = self._puzzles.entries[submission.item].id
         think, draw = round(submission.think_seconds, 3), round(submission.draw_seconds, 3)
         times = {"think_seconds": think, "draw_seconds": draw}
-        if [submission.item] != self._left_for(code)[0][:1]:
-            answered = {self._puzzles.index_of[i]: r for i, r in self._answers_of(code).items()}
-            earlier = answered.get(submission.item)
-            if not earlier:
-                return "That answer was not saved, because that puzzle is not your next one."
+        earlier = self._answers_of(code).get(puzzle_id)
+        if earlier:
             # The page sends an answer again if it never heard that it had been saved.
-            return None if think and only(earlier, *times) == times else _ANSWERED
+            return None if only(earlier, *times) == times else _ANSWERED
+        # An answer that waited for a restart still counts if --count has been lowered since.
+        views = self._views[code, puzzle_id]
+        if not views and [submission.item] != self._left_for(code)[0][:1]:
+            return _NOT_SHOWN
+
         example = self._puzzles[submission.item]
         attempt = sum(record["id"] == example.id for record in self._records)
         reply = Reply(_answer_of(example, submission), usage={"seconds": round(think + draw, 3)})
-        record = judged(example, attempt, reply) | save_answer(reply, example, attempt, self._out)
+        record = judged(example, attempt, reply) | save_answer(reply, example, attempt, self.out)
         record |= times | {"participant": code, "group": self._participants.enrol(submission)[1]}
-        record["views"] = max(1, self._views[code, example.id])
-        files.append_json_lines(self._out / results.RECORDS, [record])
+        record |= {"views": max(1, views), "gave_up": submission.gave_up}
+        # The page deletes its copy on hearing that it is saved, so it must outlast a power cut.
+        if "file" in record:
+            files.sync(self.out / record["file"])
+        files.append_json_lines(self.out / results.RECORDS, [record])
         self._records.append(record)
+        files.sync(self.out / results.RECORDS)
         return None
 
     def close(self) -> None:
         if not self._records:
-            notice("Nobody has answered yet.")
+            notice("No answer has been saved yet.")
             return
-        writing.finish(self._out, self._puzzles, 1)
-        present(self._out, self._puzzles)
+        writing.finish(self.out, self._puzzles, 1)
+        present(self.out, self._puzzles)
         # Nobody can skip a puzzle, but a person who stops leaves the last one open.
         code_of = self._participants.code_of
         answered = {(code_of(record["participant"]), record["id"]) for record in self._records}
@@ -154,12 +165,14 @@ class PlaySession:
         if still_open:
             notice(
                 f"Puzzles that were shown but not answered are not in the score: {len(still_open)}"
-                f" ({', '.join(still_open)}). The same code goes on with its puzzle."
+                f" ({', '.join(still_open)}). Run the same command again to go on, and to receive "
+                "any answer that is waiting in a browser."
             )
 
 
-def _seconds(work: dict[str, Any]) -> float:
-    return float(work["think_seconds"] + work["draw_seconds"])
+def _progress(work: dict[str, Any]) -> tuple[int, float, float]:
+    """Orders copies of work, so that neither a late request nor an idle window undoes any."""
+    return len(work["points"]), work["draw_seconds"], work["think_seconds"]
 
 
 def _answer_of(example: Example, submission: Submission) -> Answer:

@@ -17,12 +17,13 @@ from visplan.evaluation.metrics import interval
 from visplan.evaluation.records import Record, only, stored_drawing
 from visplan.evaluation.results import RECORDS, load_results
 from visplan.human_eval.participants import Participants
-from visplan.human_eval.server import PICTURE_PX, Person, Submission
+from visplan.human_eval.server import Person, Submission
 from visplan.reports.comparison import identity
 
 FORMAT = 1
 AGREEMENT, REVIEWS = "agreement.json", "reviews.jsonl"
 
+_PICTURE_PX = 4096  # the longer side of what is sent to the page, where it can be enlarged
 _AGREEMENT_KEYS = (
     "results reviews agreement interval kappa only_verifier_accepts only_reviewer_accepts".split()
 )
@@ -35,12 +36,13 @@ class ReviewSession:
 
     def __init__(self, folder: Path, puzzles: PuzzleSet, out: Path, count: int | None) -> None:
         results = load_results(folder)
-        self._puzzles, self._out, self._pictures = puzzles, out, results.pictures
+        self._puzzles, self.out, self._pictures = puzzles, out, results.pictures
         drawn = _drawings(results.folder, puzzles)
         if not drawn:
             raise UserError(f"{folder} has no drawings of puzzles in {puzzles.name}. Check --data.")
         # A plain random sample, the same for every reviewer, so that agreement is not biased.
-        self._items = [drawn[n] for n in Draws("review").permutation(len(drawn))][:count]
+        self._items = [drawn[n] for n in Draws("review").permutation(len(drawn))]
+        self._count = min(count or len(drawn), len(drawn))
         self._source = digest(str(drawn))
         # A rescore changes neither the drawings nor their order.
         self.identity = digest(str([only(r, "id", "attempt", "file_digest") for r in drawn]))
@@ -64,7 +66,7 @@ class ReviewSession:
 
     def _left_for(self, code: str) -> list[int]:
         done = set(map(_drawing, self._marks_of(code)))
-        return [n for n, record in enumerate(self._items) if _drawing(record) not in done]
+        return [n for n in range(self._count) if _drawing(self._items[n]) not in done]
 
     def next_for(self, person: Person) -> dict[str, Any]:
         code = self._reviewers.code_of(person.participant)
@@ -81,7 +83,7 @@ class ReviewSession:
             which = "A drawing was" if skipped == 1 else f"{skipped} drawings were"
             message = f"{which} skipped: missing, damaged or changed since the scoring."
             greeting["message"] = f"{greeting.get('message', '')} {message}".lstrip()
-        progress = {"done": len(self._items) - len(left), "total": len(self._items)} | greeting
+        progress = {"done": self._count - len(left), "total": self._count} | greeting
         return progress | (shown or {"farewell": in_words(agreement(self._marks_of(code)))})
 
     def _shown(self, item: int) -> dict[str, Any] | None:
@@ -92,32 +94,39 @@ class ReviewSession:
         except UserError as error:
             warn(f"A drawing is left out of the review. {error}")
             return None
-        puzzle, picture = (inlined(p, PICTURE_PX, lossless=True) for p in (example.image, drawing))
+        puzzle, picture = (inlined(p, _PICTURE_PX, lossless=True) for p in (example.image, drawing))
         return {"item": item, "puzzle": puzzle, "picture": picture, "prompt": example.prompt}
 
     def keep(self, unfinished: Submission) -> None:
         """A mark is one click, so there is no work in progress."""
 
     def submit(self, submission: Submission) -> str | None:
-        if submission.right is None:
-            raise UserError("A review must say whether the drawing is right.")
-        if submission.item >= len(self._items):
-            return "That mark was not saved, because that drawing is no longer in the sample."
-        if submission.item not in self._left_for(self._reviewers.code_of(submission.participant)):
+        if submission.right is None or submission.item >= len(self._items):
+            return "That mark was not saved, because it must call one drawing right or wrong."
+        record = self._items[submission.item]
+        for earlier in self._marks_of(self._reviewers.code_of(submission.participant)):
+            if _drawing(earlier) != _drawing(record):
+                continue
+            # The page sends a mark again if it never heard that it had been saved.
+            if earlier["right"] == submission.right:
+                return None
             return "Your code had already marked that drawing, and the first mark stands."
+
         code, group = self._reviewers.enrol(submission)
-        review = only(self._items[submission.item], "id", "attempt", "solved", "reason")
+        review = only(record, "id", "attempt", "solved", "reason")
         review |= {"right": submission.right, "reviewer": code, "group": group}
-        files.append_json_lines(self._out / REVIEWS, [review])
+        files.append_json_lines(self.out / REVIEWS, [review])
         self._reviews.append(review)
+        files.sync(self.out / REVIEWS)
         self._summarise()
         return None
 
     def _summarise(self) -> None:
         summary = {"format": FORMAT, "results": self._source, **agreement(self._reviews)}
-        files.write_json(self._out / AGREEMENT, summary)
+        files.write_json(self.out / AGREEMENT, summary)
 
     def close(self) -> None:
+        self._summarise()  # a full disk may have let the last mark through, but not its sum
         print(in_words(agreement(self._reviews)))
 
 
