@@ -13,7 +13,7 @@ from PIL import Image
 from tests.disturbed import cast, moved
 from tests.drawings import jpeg
 from tests.helpers import generated, lines_in
-from tests.human_eval.test_play import on_sheet, serving_here, start
+from tests.human_eval.helpers import on_sheet, serving_here, start
 from tests.puzzles.frozenlake.sketches import RIGHT, WRONG, Sketch, ice_graph, random_example, run
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
