@@ -10,6 +10,7 @@ from pydantic import Field
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.board import Fault, coordinates
 from visplan.puzzles.cell_metrics import CELL_METRICS
 from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict, example_of
@@ -116,7 +117,7 @@ def _random_style(draws: Draws) -> Style:
 class QueensTask(DrawnTask):
     settings = QueensSettings
     description = "Place one queen in each row, column and colour region, with no two touching."
-    verifier_version = 3
+    verifier_version = 4
     metrics = (*CELL_METRICS, *PIXEL_METRICS)
     hand_tool = "click"
     counterparts: ClassVar = {"solve": "coordinates", "coordinates": "solve"}
@@ -131,6 +132,9 @@ class QueensTask(DrawnTask):
 
     def read(self, example: Example, reply: str) -> object:
         return sorted({(row + 1, column + 1) for row, column in read_cells(reply) or []}) or None
+
+    def answer_pattern(self, example: Example) -> str:
+        return answer_forms.CELLS
 
     def chance(self, example: Example) -> float:
         return 1 / placement_count(example.size)
@@ -172,8 +176,13 @@ def _wording(board: Queens) -> dict[str, Any]:
 
 
 def prompt_for(board: Queens) -> str:
-    form = _DRAW if board.question == "solve" else _WRITE + ANSWER_ALONE
-    return _RULES.format(board.size) + form
+    if board.question == "solve":
+        return drawing_prompt(board.size)
+    return _RULES.format(board.size) + _WRITE + ANSWER_ALONE
+
+
+def drawing_prompt(size: int) -> str:
+    return _RULES.format(size) + _DRAW
 
 
 def written_queens(columns: tuple[int, ...]) -> str:

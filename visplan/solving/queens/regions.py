@@ -1,0 +1,181 @@
+"""Reading a board's regions from its cells' colours and its thick borders.
+
+Nothing here looks for a solution. Where the picture allows two readings, it gives none.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial.distance import cdist
+
+from visplan.solving.queens.cells import Cells, neighbours
+from visplan.solving.queens.lattice import Levels
+
+Labels = NDArray[np.intp]  # a number from 0 for each cell, in reading order
+Flags = NDArray[np.bool_]
+
+# Distances are in RGB levels.
+_FAINTEST_CHANGE, _NOISE = 8, 2
+_CLEAR_GAP = 1.7  # the least ratio of the faintest change of colour to the strongest noise
+_PLAIN_CHANGE = 24
+_THICKER = 1.3  # the least ratio of a border's ink to that of a line inside a region
+_SHADES = 0.6, 0.97  # the share of its colour that a highlighted cell keeps
+
+
+class UnreadableError(Exception):
+    """The message says why a board has no certain regions, as in "its colours disagree"."""
+
+
+def looks_like_board(cells: Cells) -> bool:
+    """Returns whether there are about as many patches of colour as rows. A maze has far fewer."""
+    side = min(cells.colours.shape[:2])
+    colours, counts = cells.colours.reshape(-1, 3), []
+    while len(colours):
+        is_other = np.linalg.norm(colours - colours[0], axis=1) > _PLAIN_CHANGE
+        counts.append(np.count_nonzero(~is_other))
+        colours = colours[is_other]
+    patches = _connected(cells, _changes(cells) <= _PLAIN_CHANGE).max() + 1
+    # Uneven light turns one colour into many, but changes only its lightness.
+    hues = (cells.colours - cells.colours.mean(axis=2, keepdims=True)).reshape(-1, 3)
+    spreads = np.ptp(hues @ np.linalg.svd(hues - hues.mean(axis=0), False)[2].T, axis=0)
+    return bool(
+        len(counts) >= max(3, 0.6 * side)
+        and 0.6 * side <= patches <= 2 * side
+        and sum(sorted(counts)[:-1]) >= side - 1
+        and spreads[0] > _PLAIN_CHANGE
+    )
+
+
+def read_regions(cells: Cells) -> Labels:
+    """Returns each cell's region, or raises UnreadableError."""
+    size = len(cells.colours)
+    bordered = _by_borders(cells)
+    if bordered is None:
+        readings = _by_colours(cells)
+    else:
+        _check_colours_within(bordered, cells)
+        readings = [_joined(bordered, cells)]
+    fitting = {tuple(labels) for labels in readings if labels.max() + 1 == size}
+    if len(fitting) > 1:
+        raise UnreadableError(
+            "one cell is highlighted, and it is unclear which region it belongs to. "
+            "Take the picture again with the pointer off the board"
+        )
+    if not fitting:
+        raise UnreadableError(
+            f"it has {size} rows and {readings[0].max() + 1} regions, and needs as many of each. "
+            "Check that the picture shows the whole board, evenly lit and with nothing over it"
+        )
+    return np.array(fitting.pop())
+
+
+def region_colours(labels: Labels, cells: Cells) -> Levels:
+    colours = cells.colours.reshape(-1, 3)
+    return np.array([np.median(colours[labels == n], axis=0) for n in range(labels.max() + 1)])
+
+
+def _pairs(cells: Cells) -> NDArray[np.intp]:
+    return neighbours(*cells.colours.shape[:2])
+
+
+def _changes(cells: Cells) -> Levels:
+    """Returns the change of colour between neighbours, which uneven light hardly touches."""
+    first, second = cells.colours.reshape(-1, 3)[_pairs(cells)]
+    return np.asarray(np.linalg.norm(first - second, axis=1), np.float32)
+
+
+def _graph(cells: Cells, weights: NDArray[np.generic]) -> coo_array:
+    return coo_array((weights, tuple(_pairs(cells))), shape=(cells.is_marked.size,) * 2)
+
+
+def _connected(cells: Cells, is_joined: Flags) -> Labels:
+    graph = _graph(cells, is_joined)
+    graph.eliminate_zeros()
+    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
+
+
+def _by_borders(cells: Cells) -> Labels | None:
+    """Returns the areas that thick borders enclose, unless there are none or any is in doubt."""
+    differs = _changes(cells) > _PLAIN_CHANGE
+    if differs.all() or not differs.any():
+        return None
+    thin, thick = np.median(cells.line_weights[~differs]), np.median(cells.line_weights[differs])
+    if thick < _THICKER * thin + 0.2:
+        return None
+    is_thick = cells.line_weights > (thin + thick) / 2
+    labels = _connected(cells, ~is_thick)
+    first, second = labels[_pairs(cells)]
+    # A border with one area on both sides shows that some line was misjudged.
+    return None if (is_thick & (first == second)).any() else labels
+
+
+def _check_colours_within(labels: Labels, cells: Cells) -> None:
+    """Inside a border, a colour may only be shaded, as it is by a pointer or a shadow."""
+    pairs, colours = _pairs(cells), cells.colours.reshape(-1, 3)
+    is_inside = labels[pairs[0]] == labels[pairs[1]]
+    for first, second in pairs.T[is_inside & (_changes(cells) > _PLAIN_CHANGE)].tolist():
+        one, other = colours[first], colours[second]
+        if not _is_shade(one, other, _PLAIN_CHANGE) and not _is_shade(other, one, _PLAIN_CHANGE):
+            row, column = divmod(second, len(cells.colours))
+            raise UnreadableError(
+                f"its colours disagree with its thick borders near row {row + 1}, column "
+                f"{column + 1}. Check that nothing covers the board or is highlighted on it"
+            )
+
+
+def _is_shade(colour: Levels, base: Levels, tolerance: float) -> bool:
+    """Returns whether the colour is the base with a little black or white mixed in."""
+    for mixed_in in (0, 255):
+        shaded, plain = colour - mixed_in, base - mixed_in
+        share = shaded @ plain / (plain @ plain + 1)
+        if _SHADES[0] < share < _SHADES[1] and np.linalg.norm(shaded - share * plain) < tolerance:
+            return True
+    return False
+
+
+def _by_colours(cells: Cells) -> list[Labels]:
+    """Returns the plain reading. If that has too many regions, others follow it."""
+    changes = _changes(cells)
+    patches = _connected(cells, changes < _faintest_change(cells, changes))
+    readings = [_joined(patches, cells)]
+    if readings[0].max() < len(cells.colours):
+        return readings
+    # The cell under the pointer has a shade of its own, and is really a neighbour's colour.
+    colours, pairs = cells.colours.reshape(-1, 3), _pairs(cells)
+    is_alone = np.bincount(readings[0])[readings[0]] == 1
+    for cell, other in np.hstack([pairs, pairs[::-1]]).T.tolist():
+        if is_alone[cell] and _is_shade(colours[cell], colours[other], _FAINTEST_CHANGE):
+            unshaded = colours.copy()
+            unshaded[cell] = colours[other]
+            plain = cells._replace(colours=unshaded.reshape(cells.colours.shape))
+            is_joined = _changes(plain) < _faintest_change(cells, changes)
+            readings.append(_joined(_connected(plain, is_joined), plain))
+    return readings
+
+
+def _faintest_change(cells: Cells, changes: Levels) -> float:
+    """Returns the least change of colour that stands clear of the picture's noise."""
+    # The spanning tree holds just those changes at which two patches would become one.
+    steps = np.sort(minimum_spanning_tree(_graph(cells, changes + _NOISE)).data)
+    for lower, upper in pairwise(steps[-2 * len(cells.colours) - 1 :]):
+        if upper > _CLEAR_GAP * lower and upper > _FAINTEST_CHANGE + _NOISE:
+            return float((lower + upper) / 2 - _NOISE)
+    raise UnreadableError(
+        "its regions' colours cannot be told from the unevenness of the picture. "
+        "Use a screenshot, or a photograph in even light"
+    )
+
+
+def _joined(patches: Labels, cells: Cells) -> Labels:
+    """Returns the regions. If there are too many patches, those of plainly one colour are one."""
+    if patches.max() < len(cells.colours):
+        return patches
+    colours = region_colours(patches, cells)
+    is_same = cdist(colours, colours) < _FAINTEST_CHANGE
+    # Patches that touch were parted by a border or a change of colour, and stay apart.
+    first, second = patches[_pairs(cells)]
+    is_same[first, second] = is_same[second, first] = False
+    return np.asarray(connected_components(is_same, directed=False)[1][patches], np.intp)
