@@ -116,15 +116,19 @@ def bad_key(model, key):
 
 
 @contextmanager
-def provider_serving(model, respond, tls=None):
+def provider_serving(model, respond, tls=None, pages=None):
     """Yields the address, and the calls so far.
 
     `respond` takes a call and its number. It returns a status, a body and perhaps headers, or else
     a function that writes to the connection by itself. `tls` is a server's SSL context.
+    `pages` holds the status and the body that a GET of each path gives.
     """
     calls, lock = [], threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.respond(*(pages or {}).get(self.path, (404, {})))
+
         def do_POST(self):
             data = self.rfile.read(int(self.headers["Content-Length"]))
             assert self.path.endswith(MODELS[model])
@@ -137,8 +141,10 @@ def provider_serving(model, respond, tls=None):
             response = respond(call, number)
             if callable(response):
                 response(self.wfile)
-                return
-            status, body, *more = response
+            else:
+                self.respond(*response)
+
+        def respond(self, status, body, *more):
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
             headers = {
                 "Content-Type": "application/json",

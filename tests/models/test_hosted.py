@@ -19,7 +19,8 @@ from visplan.common.seeds import digest
 from visplan.data import open_data
 from visplan.evaluation.runner import attempt_seed
 from visplan.models.hosted.cache import CHECKED, ResponseCache
-from visplan.models.hosted.model import HostedModel, letterboxed
+from visplan.models.hosted.letterbox import letterboxed
+from visplan.models.hosted.model import HostedModel
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Request
 
@@ -151,7 +152,7 @@ def test_the_backoff_doubles_up_to_a_minute_and_a_far_retry_after_is_not_waited_
 
 
 def test_a_pause_is_really_waited(ask, right, monkeypatch):
-    monkeypatch.setattr("visplan.models.hosted.model._BACKOFF", lambda _: 0)
+    monkeypatch.setattr("visplan.models.hosted.model.BACKOFF", lambda _: 0)
     pause = error(429, "rate_limit", Retry_After_Ms="50")
     reply, calls = ask(CHAT, lambda call, number: right(CHAT, call) if number else pause)
     assert reply.error is None

@@ -69,7 +69,7 @@ def environment(monkeypatch, certificate):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL", raising=False)
     monkeypatch.setattr(HostedModel, "_sleep", lambda *_: None)
-    monkeypatch.setattr("visplan.models.hosted.model._SENT_PX", 4)
+    monkeypatch.setattr("visplan.models.hosted.letterbox._SENT_PX", 4)
 
 
 class StandIn:

@@ -3,11 +3,17 @@
 import logging
 from contextlib import ExitStack
 from itertools import count
-from typing import get_args
+from typing import get_args, get_type_hints
 
 import pytest
-from google.genai.types import BlockedReason, FinishReason
+from google.genai.types import (
+    BlockedReason,
+    FinishReason,
+    MediaResolution,
+    PartMediaResolutionLevel,
+)
 from openai.types.chat.chat_completion import Choice
+from openai.types.chat.chat_completion_content_part_image_param import ImageURL
 from PIL import Image
 
 from tests.providers import MODELS, error, provider_serving, success
@@ -28,7 +34,7 @@ def served(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("SERVER_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(HostedModel, "_sleep", lambda *_: None)
-    monkeypatch.setattr("visplan.models.hosted.model._SENT_PX", 4)
+    monkeypatch.setattr("visplan.models.hosted.letterbox._SENT_PX", 4)
     caplog.set_level(logging.WARNING, "visplan")
     numbers = count()
 
@@ -285,12 +291,17 @@ def test_a_setting_changes_the_request_and_is_recorded_or_else_is_refused(served
     def sent(**sampler):
         ask = served(model, {"send_seed": False} | sampler)
         ask()
-        return ask.calls[0].body, ask.sampler
+        return (ask.calls[0].body, ask.calls[0].picture.size), ask.sampler
 
     plain, _ = sent()
     changes = {"temperature": 0.5, "max_tokens": 999, "reasoning_effort": "low", "quality": "low"}
     changes |= {"json_mode": True, "send_seed": True}
     changes["output"] = "picture" if model in (CHAT, GEMINI) else "text"
+    changes |= {"resolution": 64, "detail": "low", "top_p": 0.5, "top_k": 3}
+    changes |= {"repetition_penalty": 1.5, "thought_tokens": 9}
+    changes |= dict.fromkeys(
+        "thinking tiles pad_to_square resize_first strict_prompts".split(), True
+    )
     assert set(changes) == set(Sampler.model_fields)
     for name, value in changes.items():
         if name in PROVIDER_CLASSES[model.partition(":")[0]].settings:
@@ -299,3 +310,24 @@ def test_a_setting_changes_the_request_and_is_recorded_or_else_is_refused(served
         else:
             body, recorded = sent(**{name: value})
             assert (bool(getattr(recorded, name)), body) == (False, plain), name
+
+
+def test_each_detail_that_an_sdk_knows_is_sent_in_its_provider_s_own_field(served):
+    def sent(model, detail):
+        ask = served(model, {"detail": detail})
+        ask()
+        return ask.calls[0].body
+
+    levels = get_args(get_type_hints(ImageURL)["detail"])
+    assert levels == PROVIDER_CLASSES["openai"].details
+    picture = sent(CHAT, levels[-1])["messages"][0]["content"][0]
+    assert picture["image_url"]["detail"] == levels[-1]
+
+    names = [f"MEDIA_RESOLUTION_{each.upper()}" for each in PROVIDER_CLASSES["gemini"].details]
+    assert names == [level.value for level in PartMediaResolutionLevel][1:]
+    assert names[:-1] == [level.value for level in MediaResolution][1:]
+    assert sent(GEMINI, "low")["generationConfig"]["mediaResolution"] == names[0]
+    picture = sent(GEMINI, "ultra_high")["contents"][0]["parts"][0]
+    assert picture["mediaResolution"] == {"level": names[-1]}
+    with pytest.raises(UserError, match="one of auto, low, high, original, not 'medium'"):
+        served(CHAT, {"detail": "medium"})

@@ -21,7 +21,8 @@ from visplan.common.errors import UserError
 from visplan.common.files import write_json
 from visplan.models.interface import Reply, Request
 from visplan.models.metadata import ModelMetadata
-from visplan.models.vlm.chat import Chat, Sampler
+from visplan.models.vlm.chat import Chat
+from visplan.models.vlm.sampler import Sampler
 
 NO_THOUGHT = "<|im_start|>assistant\n<think>\n\n</think>\n\n"
 # A template's family, and how its generation prompt ends. TRL has none for InternVL and

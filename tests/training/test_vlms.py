@@ -1,11 +1,7 @@
 """Vision-language models through the commands: fine-tuning, and real SmolVLM weights."""
 
 import json
-import multiprocessing
 import shutil
-import sys
-import time
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -13,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 
-from tests.helpers import ROOT, curve, free_port, json_in, lines_in, load_model, python
+from tests.helpers import ROOT, curve, json_in, lines_in, load_model, python
 from tests.models.editors import saved_once
 from tests.models.test_vlm import KINDS
 from tests.models.test_vlm_chat import ONE_A_FAMILY, TEMPLATES, published
@@ -187,42 +183,3 @@ def test_real_smolvlm2_answers_and_takes_steps_of_sft_and_grpo(visplan):
     assert curve("sft", "loss")[-1][1] < curve("sft", "loss")[0][1]
     visplan("train", *both, "out=grpo", "grpo.generations=6", "train={steps: 1, batch_size: 6}")
     assert all(value.any() for value in adapter("grpo").values())
-
-
-def serve(model, port):
-    from transformers.cli.transformers import main
-
-    sys.argv = f"transformers serve {model} --host 127.0.0.1 --port {port} --device cpu".split()
-    main()
-
-
-@pytest.mark.slow
-def test_eval_works_against_a_real_transformers_server(visplan, tmp_path):
-    short = "lora=null", "train.steps=1", "data.test=null", "data.validation=null"
-    visplan("train", "debug/smolvlm", "out=run", *short)
-    visplan(*"generate keydoor --count 2 --split test --cell-px 12 --out data".split())
-    model, port = tmp_path / "run/final", free_port()
-    # A fork already has torch and transformers imported.
-    server = multiprocessing.get_context("fork").Process(target=serve, args=(model, port))
-    server.start()
-    try:
-        wait_for(f"http://127.0.0.1:{port}/health", server)
-        flags = f"--base-url http://127.0.0.1:{port}/v1 --sampler max_tokens=5 --price input=1e6"
-        visplan(*f"eval --model openai:{model} --data data --k 2 --out out {flags}".split())
-    finally:
-        server.kill()
-        server.join()
-    records = lines_in("out/records.jsonl")
-    assert [(row["reason"], row["output_tokens"]) for row in records] == [("cut_off", 5)] * 4
-    assert all(row["cost"] == row["input_tokens"] > 300 for row in records)
-
-
-def wait_for(url, server):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for _ in range(3000):
-        assert server.is_alive()
-        try:
-            return direct.open(url, timeout=5).close()
-        except OSError:
-            time.sleep(0.1)
-    raise TimeoutError(url)

@@ -44,6 +44,8 @@ def evaluate(
     retries: Annotated[int | None, _HOSTED] = None,
     price: Annotated[list[str] | None, _HOSTED] = None,
     max_cost: Annotated[float | None, _HOSTED] = None,
+    server: Annotated[Literal["vllm", "transformers", "other"] | None, _HOSTED] = None,
+    model_files: Annotated[str | None, _HOSTED] = None,
 ) -> None:
     """Give a model k attempts at each puzzle, and report PASS@k. The same command resumes.
 
@@ -91,6 +93,10 @@ def evaluate(
             is 5.
         price: input=N or output=N for a million tokens, or picture=N. May be repeated.
         max_cost: Stop before the total cost of this folder's requests would pass this amount.
+        server: What runs at --base-url. By default, the server is asked. vllm and transformers get
+            the settings of a model that runs here, and any other chooses its own.
+        model_files: The folder or the Hub id of a served model, for its processor and the settings
+            that it was trained with. The default is where the server loaded it from.
     """
     from visplan.common.errors import UserError
     from visplan.common.settings import assignment
@@ -105,6 +111,8 @@ def evaluate(
         "retries": retries,
         "price": price and dict(map(assignment, ",".join(price).split(","))),
         "max_cost": max_cost,
+        "server": server,
+        "model_files": model_files,
     }
     options: dict[str, Any] = {
         **_part_of_data(limit, shape, size, question),

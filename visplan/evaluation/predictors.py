@@ -17,6 +17,7 @@ from visplan.evaluation.run_files import describe_run
 from visplan.models.function import FunctionSolver
 from visplan.models.hosted.cache import CHECKED
 from visplan.models.hosted.model import HostedModel
+from visplan.models.hosted.servers import Server, find_server
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.interface import Reply, Request, Solver
 from visplan.models.metadata import TrainingKeys
@@ -99,6 +100,8 @@ def predictor_of(loaded: "LoadedModel") -> Predictor:
     run = describe_run(path) if path.is_absolute() else None
     if run:
         notes["run"] = run
+    if loaded.metadata.tuned_on is not None:
+        notes["tuned_on"] = [group.model_dump() for group in loaded.metadata.tuned_on]
     return Predictor(
         loaded.name,
         loaded.digest,
@@ -116,9 +119,11 @@ def predictor_of(loaded: "LoadedModel") -> Predictor:
 def hosted_predictor(
     name: str, sampler: Mapping[str, Any], connection: Connection, response_cache: Path
 ) -> Predictor:
-    hosted = HostedModel(name, Sampler.parse(sampler, "sampler"), connection, response_cache)
+    settings = Sampler.parse(sampler, "sampler")
+    server = find_server(name, settings, connection, response_cache)
+    hosted = HostedModel(name, settings, connection, response_cache, server)
     notes = connection.model_dump(mode="json", include={"base_url", "price"})
-    return Predictor(
+    predictor = Predictor(
         name,
         digest(name),
         partial(ask, hosted),
@@ -129,4 +134,24 @@ def hosted_predictor(
         is_paid=True,
         unsent=hosted.unsent,
         response_cache=response_cache,
+    )
+    return _as_served(predictor, server, hosted.server_fields) if server else predictor
+
+
+def _as_served(predictor: Predictor, server: Server, fields: dict[str, Any]) -> Predictor:
+    """Adds how the server is asked, and what the model's files say of it and of its training."""
+    notes = predictor.notes | {"request": fields, "content": None}
+    predictor = replace(predictor, notes=notes, runtime={"server": server.kind})
+    files = server.files
+    if files is None:
+        return predictor
+    notes = notes | {"files": files.name, "content": files.content}
+    if files.metadata.tuned_on is not None:
+        notes["tuned_on"] = [group.model_dump() for group in files.metadata.tuned_on]
+    return replace(
+        predictor,
+        notes=notes,
+        trained_on=[group.model_dump() for group in files.metadata.trained_on],
+        training=files.training_keys,
+        trained_splits=files.metadata.trained_splits,
     )

@@ -37,7 +37,8 @@ class ResponseCache:
     def get(self, request: Request) -> Reply | None:
         """Returns the stored reply to this request, if there is one."""
         path = self._path(request)
-        if not path.exists():
+        # Entries that do not say their model were all decoded as their server chose.
+        if not path.exists() and "server" not in self._model:
             path = self._path_of_earlier_releases(request)
         if not path.exists():
             return None
@@ -109,6 +110,16 @@ class ResponseCache:
 
     def _name(self, path: Path) -> str:
         return f"{self._folder.name}/{path.name}"
+
+
+def stored_model(folder: Path, name: str, endpoint: str) -> dict[str, Any] | None:
+    """Returns how the cache's entries for this model were asked, or None if it has none."""
+    for path in sorted(folder.glob(f"{_DIGEST}*.json")):
+        entry = files.read_json(path)
+        model = entry.get("model", {"name": name, "endpoint": endpoint})
+        if (model.get("name"), model.get("endpoint")) == (name, endpoint):
+            return dict(model)
+    return None
 
 
 def _pixels(request: Request) -> str:

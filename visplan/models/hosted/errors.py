@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal, TypeAlias
 
+import tenacity
+
 from visplan.models.interface import Ending
 
 ErrorKind = Literal[
     "bad_key",
     "no_credit",
     "ignores_limit",
+    "mistake",
     "redirected",
     "refused",
     "rejected",
@@ -24,6 +27,9 @@ ErrorKind = Literal[
 Usage: TypeAlias = Mapping[str, float | None]
 
 LONGEST_RETRY_AFTER = 900  # seconds
+# Between half and all of a delay that doubles from 0.5 to 60 seconds.
+BACKOFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random_exponential(0.25, max=30)
+FIRST_REQUEST_FAILED = "The first request failed. Check --model, --base-url and --sampler."
 
 _TRANSIENT_STATUSES = (408, 409, 425, 429, 498, 499)  # besides those from 500 up
 # With these, the model may have answered, and a gateway has lost the reply or given up on it.

@@ -7,26 +7,24 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
 
 import tenacity
-from PIL import Image
 
 from visplan.common.console import notice, warn
-from visplan.common.errors import UserError, install_command
-from visplan.common.pictures import resized
+from visplan.common.errors import UserError
 from visplan.models.hosted.budget import Budget, check_prices
 from visplan.models.hosted.cache import ResponseCache
-from visplan.models.hosted.errors import Failure, classify_error
-from visplan.models.hosted.keys import Redactor
-from visplan.models.hosted.providers import PROVIDER_CLASSES, PartialReply
+from visplan.models.hosted.errors import BACKOFF, FIRST_REQUEST_FAILED, Failure, classify_error
+from visplan.models.hosted.letterbox import unletterboxed
+from visplan.models.hosted.providers import PROVIDER_CLASSES
+from visplan.models.hosted.providers.base import PartialReply, Provider
+from visplan.models.hosted.providers.served import SERVED_CLASSES
+from visplan.models.hosted.servers import Server
 from visplan.models.hosted.settings import Connection, Sampler
 from visplan.models.hosted.transport import TimedCall
 from visplan.models.interface import Reply, Request
 
-# Between half and all of a delay that doubles from 0.5 to 60 seconds.
-_BACKOFF = tenacity.wait_exponential(0.25, max=30) + tenacity.wait_random_exponential(0.25, max=30)
-_SENT_PX = 1024
 _MOST_PARTS = 8  # requests for one reply, where the provider sends it in parts
 _NOT_SENT = Failure("not_sent", "max_cost", "Not sent: raise --max-cost to go on.")
 
@@ -38,38 +36,45 @@ class HostedModel:
         endpoint: The address that requests go to.
         sampler: The settings that are sent. All others are switched off.
         unsent: The names of the sampler settings that this provider does not take.
+        server_fields: What else each request to vLLM or `transformers serve` holds.
         form: Whether the model draws or writes its answers.
     """
 
     def __init__(
-        self, model: str, sampler: Sampler, connection: Connection, cache_folder: Path
+        self,
+        model: str,
+        sampler: Sampler,
+        connection: Connection,
+        cache_folder: Path,
+        server: Server | None = None,
     ) -> None:
         prefix, _, name = model.partition(":")
         if not name:
             raise UserError(f"Name the model after the colon, as in {prefix}:NAME.")
-        provider_class = PROVIDER_CLASSES[prefix]
-        self.sampler = sampler.for_provider(prefix, provider_class.settings)
-        self.unsent = tuple(key for key, _ in sampler if key not in provider_class.settings)
-        try:
-            self._provider = provider_class(name, self.sampler, connection)
-        except ImportError as error:
-            command = install_command(provider_class.extra)
-            raise UserError(f"{prefix}: needs its SDK: {command}.") from error
+        self._provider: Provider
+        self.server_fields: dict[str, Any] = {}
+        if server:
+            served = SERVED_CLASSES[server.kind](name, sampler, connection, server.files)
+            self._provider = served
+            self.server_fields = served.server_fields()
+        else:
+            self._provider = PROVIDER_CLASSES[prefix](name, sampler, connection)
+        taken = self._provider.settings
+        sampler.warn_of_others(model, taken)
+        self.sampler = self._provider.sampler
+        self.unsent = tuple(key for key, _ in sampler if key not in taken)
         self.endpoint = self._provider.endpoint
         self.form = self._provider.form
+        self._redactor = self._provider.redactor
         if connection.max_cost and connection.price:
-            check_prices(connection.price, self.form, provider_class.bills_input)
-
-        key_variables = list(provider_class.key_variables)
-        if connection.api_key_env:
-            key_variables.append(connection.api_key_env)
-        self._redactor = Redactor(key_variables)
-        path = urlsplit(self.endpoint).path
-        if self._redactor.reply(path) != path:
-            raise UserError("The server's address holds a key, which would be stored. Remove it.")
+            check_prices(connection.price, self.form, self._provider.bills_input)
 
         sent = self.sampler.model_dump(mode="json", exclude_defaults=True)
         identity = {"name": model, "endpoint": self.endpoint, "sampler": sent}
+        if server:
+            identity["server"] = server.kind
+        if server and server.files:
+            identity |= {"files": server.files.name, "content": server.files.content}
         self._cache = ResponseCache(cache_folder, identity)
         self._connection = connection
         self._one_at_a_time = threading.Lock()
@@ -174,12 +179,12 @@ class HostedModel:
 
     def _send(self, request: Request, token: bytes | None, timeout: float) -> Reply | Failure:
         """Sends one request. No error of an SDK gets past here, because it may quote the key."""
-        if self.form == "drawn":
-            request = replace(request, image=letterboxed(request.image))
         call = TimedCall(timeout)
         started = time.monotonic()
         try:
             reply = call.run(lambda: self._provider.ask(request, token))
+        except UserError as error:
+            return Failure("mistake", "rejected", self._redactor.reply(str(error)))
         except Exception as error:
             failure = classify_error(error)
             if failure.kind != "refused":
@@ -221,6 +226,8 @@ class HostedModel:
         """Stops the run if every other request would fail in the same way."""
         detail = failure.detail
         variable = self._provider.key.variable
+        if failure.kind == "mistake":
+            raise UserError(detail)
         if failure.kind == "bad_key" and variable:
             raise UserError(f"The provider refused the key in {variable}. Check it.")
         if failure.kind == "bad_key":
@@ -252,9 +259,7 @@ class HostedModel:
                 f"from this region and network, and that --api-key-env names its key. {detail}"
             )
         if is_rejected or failure.reason == "unreachable":
-            raise UserError(
-                f"The first request failed. Check --model, --base-url and --sampler. {detail}"
-            )
+            raise UserError(f"{FIRST_REQUEST_FAILED} {detail}")
 
 
 def _is_worth_retrying(result: Reply | Failure) -> bool:
@@ -268,7 +273,7 @@ def _last_result(state: tenacity.RetryCallState) -> Failure:
 
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
-    return max(_BACKOFF(state), _last_result(state).retry_after or 0)
+    return max(BACKOFF(state), _last_result(state).retry_after or 0)
 
 
 def _total(parts: Sequence[Reply], name: str) -> float:
@@ -289,24 +294,3 @@ def _joined(parts: Sequence[Reply]) -> Reply:
         return Reply(pictures[-1], thought, usage=usage)
     text = "".join(str(part.answer) for part in parts)
     return Reply(text, thought, ending=parts[-1].ending, usage=usage)
-
-
-def letterboxed(picture: Image.Image) -> Image.Image:
-    """Centres a puzzle on a white square, because every provider takes and returns one."""
-    side = max(picture.size)
-    square = Image.new("RGB", (side, side), "white")
-    square.paste(picture, ((side - picture.width) // 2, (side - picture.height) // 2))
-    return resized(square, (_SENT_PX, _SENT_PX))
-
-
-def unletterboxed(drawing: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """Crops the puzzle out of a drawing. If that is not square, its middle square is used."""
-    width, height = size
-    side = max(size)
-    drawn_side = min(drawing.size)
-    zoom = drawn_side / side
-    left = (drawing.width - drawn_side) / 2 + (side - width) // 2 * zoom
-    top = (drawing.height - drawn_side) / 2 + (side - height) // 2 * zoom
-    right = min(drawing.width, left + width * zoom)
-    bottom = min(drawing.height, top + height * zoom)
-    return drawing.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom))

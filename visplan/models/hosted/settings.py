@@ -1,15 +1,30 @@
 """How a hosted model is reached and paid for, and what it is asked for."""
 
 from collections.abc import Collection, Mapping
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from visplan.common.console import warn
 from visplan.common.settings import Settings
+from visplan.models.resolution import Resolution
 
 PROVIDERS = ("openai", "openai-image", "gemini", "seedream")
+
+ServerKind = Literal["vllm", "transformers"]
+
+T = TypeVar("T")
+# A setting that is recorded only where it is set, so that results without it still resume.
+IfSet = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
 def is_hosted(model: str) -> bool:
@@ -61,6 +76,8 @@ class Connection(Settings):
     retries: int = Field(5, ge=0, le=20)
     price: Prices | None = None
     max_cost: PositiveFloat | None = None
+    server: Literal[ServerKind, "other"] | None = None  # by default, the server is asked
+    model_files: str | None = None  # by default, where the server says that it loaded the model
 
     @field_validator("api_key_env", mode="before")
     @classmethod
@@ -84,7 +101,7 @@ class Connection(Settings):
 
 
 class Sampler(Settings):
-    """What a hosted model is asked for. The provider chooses whatever is left out."""
+    """What a hosted model is asked for. A provider chooses whatever is left out."""
 
     temperature: NonNegativeFloat | None = None
     max_tokens: int | None = Field(None, gt=0)
@@ -93,18 +110,35 @@ class Sampler(Settings):
     send_seed: bool = True
     quality: str | None = None  # of an OpenAI picture
     output: Literal["text", "picture"] | None = None  # of Gemini; by default its name decides
+    resolution: IfSet[Resolution] = None
+    detail: IfSet[str] = None  # how closely a provider's model looks at the picture
+    top_p: IfSet[Annotated[float, Field(gt=0, le=1)]] = None
+    top_k: IfSet[NonNegativeInt] = None
+    # Only vLLM and `transformers serve` take the rest. Most are those of a VLM that runs here.
+    repetition_penalty: IfSet[PositiveFloat] = None
+    thinking: IfSet[bool] = None  # the chat template's own thinking mode
+    thought_tokens: IfSet[PositiveInt] = None
+    tiles: IfSet[bool] = None
+    pad_to_square: IfSet[bool] = None
+    resize_first: IfSet[bool] = None
+    strict_prompts: IfSet[bool] = None
 
-    def for_provider(self, provider: str, taken: Collection[str]) -> Self:
-        """Returns these settings with all that the provider does not take switched off."""
-        switched_off = {}
+    def restricted_to(self, taken: Collection[str]) -> Self:
+        """Returns these settings with all that a provider does not take switched off."""
+        others = {name: _off_value(name) for name, _ in self if name not in taken}
+        return self.model_copy(update=others)
+
+    def warn_of_others(self, model: str, taken: Collection[str]) -> None:
+        """Tells the user of each setting that they gave and that the provider does not take."""
         for name, value in self:
-            if name in taken:
-                continue
-            off = False if isinstance(value, bool) else None
-            if name in self.model_fields_set and value is not off:
+            is_given = name in self.model_fields_set and value is not _off_value(name)
+            if is_given and name not in taken:
                 warn(
-                    f"{provider}: does not take {name}, which is neither sent nor recorded. "
+                    f"{model} does not take {name}, which is neither sent nor recorded. "
                     f"It takes {', '.join(taken)}."
                 )
-            switched_off[name] = off
-        return self.model_copy(update=switched_off)
+
+
+def _off_value(name: str) -> Literal[False] | None:
+    is_switch = isinstance(Sampler.model_fields[name].default, bool)
+    return False if is_switch else None

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import torch
 from PIL import Image
-from pydantic import NonNegativeFloat, PositiveInt
 from tokenizers import AddedToken, normalizers
 from torch import Tensor
 from torch.nn import functional
@@ -17,8 +16,9 @@ from visplan.common.errors import UserError
 from visplan.common.settings import Settings
 from visplan.models.interface import Reply, Request
 from visplan.models.model import Sample
-from visplan.models.prompts import STRICT_PROMPTS_HINT, StrictPrompts, check_spelling, quoted
+from visplan.models.prompts import STRICT_PROMPTS_HINT, check_spelling, quoted
 from visplan.models.vlm import pictures
+from visplan.models.vlm.sampler import Sampler
 
 Inputs = dict[str, Tensor]
 
@@ -30,13 +30,6 @@ _SOME_REPLY = "SomeReply"
 
 class Objective(Settings):
     vision: Literal["frozen", "adapted"] = "frozen"  # the vision tower and its connector
-
-
-class Sampler(pictures.PictureSettings):
-    temperature: NonNegativeFloat = 0.7
-    max_tokens: PositiveInt = 1024
-    thought_tokens: PositiveInt = 4096  # in place of `max_tokens`, with a chain of thought
-    strict_prompts: StrictPrompts = True
 
 
 class Chat:
@@ -56,8 +49,8 @@ class Chat:
         self.vocab_size = len(self.tokenizer)  # the embedding table often has spare rows
         # Each template has its own default. Ours is a chain of thought only if the prompt asks.
         self._variables = {"enable_thinking": False} if "enable_thinking" in str(template) else {}
-        picture_options = pictures.configure_processor(self.processor, sampler)
-        self.options = {"processor_kwargs": picture_options, **self._variables}  # of each question
+        self.picture_options = pictures.configure_processor(self.processor, sampler)
+        self.options = {"processor_kwargs": self.picture_options, **self._variables}  # of each call
 
         self._opening, whole = self._rendered(None), self._rendered(_SOME_REPLY)
         before, _, self._after_reply = whole.rpartition(_SOME_REPLY)
@@ -180,6 +173,12 @@ class Chat:
             on_left = pad_left and name in by_token
             batch[name] = torch.cat([_padded(part, shape, filler, on_left) for part in parts])
         return batch
+
+    @property
+    def adds_start_token(self) -> bool:
+        """Whether the tokenizer adds its special tokens, because the template has not."""
+        start = self.tokenizer.bos_token
+        return not (start and self._opening.startswith(start))
 
     @property
     def pad_id(self) -> int:

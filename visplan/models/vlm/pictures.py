@@ -74,6 +74,17 @@ def configure_processor(processor: Any, settings: PictureSettings) -> dict[str, 
     return options
 
 
+def size_options(processor: Any, settings: PictureSettings) -> dict[str, Any]:
+    """Returns the sizes that `configure_processor` may have set, for a processor elsewhere."""
+    pictures = processor.image_processor
+    if _has_tile_size(processor):
+        tile = {"max_image_size": pictures.max_image_size, "image_seq_len": processor.image_seq_len}
+        return {"size": dict(pictures.size), **tile}
+    if _has_area_limits(processor) or (settings.pad_to_square and crops(processor)):
+        return {"size": dict(pictures.size)}
+    return {}
+
+
 def is_resized_first(processor: Any, settings: PictureSettings) -> bool:
     """Whether visplan brings a picture to `resolution` itself, before the processor gets it."""
     processor_resizes = _has_tile_size(processor) or _has_area_limits(processor)

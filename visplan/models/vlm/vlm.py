@@ -25,8 +25,9 @@ from visplan.models.model import MemoryFootprint, Sample
 from visplan.models.pretrained import LINEAR_PATCHES, TransformersModel
 from visplan.models.settings import Attention
 from visplan.models.vlm.architectures import Architecture, build
-from visplan.models.vlm.chat import PICTURE_INPUTS, Chat, Inputs, Objective, Sampler, answered
+from visplan.models.vlm.chat import PICTURE_INPUTS, Chat, Inputs, Objective, answered
 from visplan.models.vlm.pictures import crops
+from visplan.models.vlm.sampler import Sampler
 
 # Other architectures may need more of their tower's output than we cache, so they always run it.
 _CACHEABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_5", "gemma3", "gemma4", "internvl", "llava")
@@ -114,14 +115,18 @@ class Vlm(TransformersModel):
         sampling = {}
         if temperature:
             sampling = {"do_sample": True, "temperature": temperature, "top_k": 0}
-        spare_rows = range(chat.vocab_size, self.network.config.get_text_config().vocab_size)
         transformers.GenerationConfig(
             max_new_tokens=self.sampler.max_tokens,
             eos_token_id=chat.stop_ids,
             pad_token_id=chat.pad_id,
-            suppress_tokens=list(spare_rows) or None,
+            suppress_tokens=self.spare_ids() or None,
             **sampling,
         ).save_pretrained(folder)
+
+    def spare_ids(self) -> list[int]:
+        """Returns the rows of the embedding table that stand for no token."""
+        rows = self.network.config.get_text_config().vocab_size
+        return list(range(self.preparer().vocab_size, rows))
 
     def preparer(self) -> Chat:
         if self._chat is None or self._chat[0] != self.sampler:
