@@ -3,10 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# The tests use a real browser and a real Slurm. Where those cannot be installed, theirs skip.
+# The tests use a real browser, Slurm and TeX. Where those cannot be installed, theirs skip.
 missing=()
 command -v chromium chromium-browser google-chrome >/dev/null || missing+=(chromium)
 command -v sbatch >/dev/null || missing+=(slurmctld slurmd slurm-client munge)
+kpsewhich booktabs.sty >/dev/null 2>&1 || missing+=(texlive-latex-recommended)
 if [ -n "${missing[*]-}" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
   echo "Installing ${missing[*]}." >&2
   {

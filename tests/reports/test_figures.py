@@ -1,5 +1,6 @@
 """What a figure looks like: its colours, its size and its letters."""
 
+import math
 import warnings
 from dataclasses import replace
 
@@ -34,7 +35,7 @@ def test_a_model_has_one_colour_in_all_figures_and_on_all_test_sets():
                 if hasattr(handle, "get_marker"):
                     colours.setdefault(label.get_text().split()[0], set()).add(handle.get_color())
     assert [len(colours[model]) for model in ("best", "second", "third")] == [1, 1, 1]
-    assert len(set.union(*colours.values())) == 3
+    assert len(colours["best"] | colours["second"] | colours["third"]) == 3
 
 
 def test_many_long_names_shrink_no_plot():
@@ -105,3 +106,40 @@ def test_named_columns_have_one_order_in_all_panels(draw):
     places = [("one", "", "a"), ("one", "", "b"), ("two", "", "b"), ("two", "", "a")]
     for axes in draw(dict.fromkeys(places, SCORE), "source").axes[:2]:
         assert [label.get_text() for label in axes.get_xticklabels()] == ["a", "b"]
+
+
+def test_bounds_are_never_drawn_as_a_score():
+    whole, failing = evaluated("ss", "sa", model="whole"), evaluated("ss", "aa", model="failing")
+    failing.records[-1] |= {"failure": "error"}
+    made = report_figures(named(whole, failing))
+
+    def marks(figure):
+        """Returns the heights of the filled marks, which are scores, and of the hollow ones."""
+        scores, bounds = set(), set()
+        for line in figure.axes[0].lines:
+            heights = [y for y in line.get_ydata() if not math.isnan(y)]
+            if line.get_markerfacecolor() == "white":
+                bounds.add(heights[0])
+            elif line.get_marker() != "None":
+                scores.update(heights)
+        return scores, bounds
+
+    assert marks(made["pass-at-k"]) == ({75, 100}, {50, 75, 100})
+    assert marks(made["cost"]) == ({75}, {50, 75})
+    assert "bounds, not a score" in [text.get_text() for text in made["cost"].findobj(Text)]
+    assert [text.get_text() for text in made["shape-by-size"].axes[1].texts] == ["?", "50–75"]
+    # More attempts would fit any budget than were made, and one puzzle is still unsolved.
+    assert marks(report_figures(named(evaluated("ss", "aa")))["time-budget"]) == (set(), {50})
+
+
+@pytest.mark.parametrize("draw", [figures.lines, figures.heat])
+def test_a_figure_of_many_long_names_stays_within_a_column(draw):
+    names = [f"a-long_name/of-a-model_that-differs-at-its-end-{'x' * 30}-{n}" for n in range(3)]
+    points = {("p", name, f"place-number-{x}"): SCORE for name in names for x in range(12)}
+    figure = draw(points, "train.muon_lr", "lora.rank")
+    figure.draw_without_rendering()
+    box = figure.get_tightbbox()
+    assert 0 <= 72.27 * box.x0 < 72.27 * box.x1 <= 397
+    texts = [text.get_text() for text in figure.findobj(Text)]
+    assert {"Muon learning rate", "LoRA rank"} <= set(texts)
+    assert len({text for text in texts if text.startswith("a-long")}) == 3

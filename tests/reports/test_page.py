@@ -63,7 +63,7 @@ def test_a_reply_stays_text(page, tmp_path, capsys):
     present(tmp_path, puzzles)
     page.goto(f"file://{tmp_path}/report.html")
     assert page.locator("pre").all_inner_texts().count(reply.replace("\ud83d", "?")) == 2
-    assert page.locator("#injected, script").count() == 0
+    assert page.locator("#injected, #cards script").count() == 0
     warning = "2 of 2 replies are unreadable or cut off"
     for shown in (capsys.readouterr().err, page.locator(".caveat", has_text=warning).inner_text()):
         assert warning in shown

@@ -137,7 +137,8 @@ def data_uri(data: bytes, kind: str) -> str:
 def inlined(picture: Image.Image, longest_side: int, lossless: bool = False) -> str:
     small, buffer = picture.copy(), io.BytesIO()
     small.thumbnail((longest_side, longest_side))
-    small.save(buffer, "WEBP", lossless=lossless, quality=85, method=2)
+    # The quickest lossy method takes half the time, and a gallery has hundreds of pictures.
+    small.save(buffer, "WEBP", lossless=lossless, quality=78, method=2 if lossless else 0)
     return data_uri(buffer.getvalue(), "webp")
 
 

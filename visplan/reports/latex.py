@@ -28,7 +28,7 @@ _LINE = 11
 _GAP = 8  # between columns
 _RULES = 24  # the rules of one part, and the space around them and it
 _STAR, _NOTE_SIGN = 5, 10
-_NAMES_WHEN_CROWDED = 130
+_WIDE_NAME, _MOST_FOR_NAMES = 120, 210  # what names may claim before columns are split
 _NARROWEST_NAME = 42
 _WIDEST_TEXT = 120  # of a cell, or of one word of a title
 
@@ -50,10 +50,6 @@ class _Part(NamedTuple):
 
     name_widths: list[float]
     columns: list[_Column]
-
-    @property
-    def width(self) -> float:
-        return sum(self.name_widths) + _GAP * (len(self.name_widths) - 1) + _span(self.columns)
 
 
 def fitted(table: Arrangement) -> str:
@@ -90,22 +86,27 @@ def _with_names_that_fit(table: Arrangement) -> Arrangement:
 
 def _pages(table: Arrangement) -> Iterator[Arrangement]:
     """Yields as many lines at a time as fit a page, with all their parts and notes."""
-    start = 0
-    while start < len(table.lines):
-        count = 1
-        while start + count < len(table.lines):
-            longer = table._replace(lines=table.lines[start : start + count + 1])
-            if _height(longer) > _HEIGHT or len(_note_signs(longer)) == len(ascii_lowercase):
-                break
-            count += 1
-        page = table._replace(lines=table.lines[start : start + count])
-        yield from _by_columns(page)
-        start += count
+    remaining = table.lines
+    while remaining:
+        # A bisection, between a number of lines that fits and one that does not.
+        count, too_many = 1, min(len(remaining), _HEIGHT // _LINE) + 1
+        while too_many - count > 1:
+            middle = (count + too_many) // 2
+            if _fits_a_page(table._replace(lines=remaining[:middle])):
+                count = middle
+            else:
+                too_many = middle
+        yield from _by_columns(table._replace(lines=remaining[:count]))
+        remaining = remaining[count:]
+
+
+def _fits_a_page(table: Arrangement) -> bool:
+    return len(_note_signs(table)) < len(ascii_lowercase) and _height(table) <= _HEIGHT
 
 
 def _by_columns(page: Arrangement) -> Iterator[Arrangement]:
     """Halves the columns of a page, while even one line of them is too tall for it."""
-    if _height(page) <= _HEIGHT or len(page.titles) < 2:
+    if _fits_a_page(page) or len(page.titles) < 2:
         yield page
         return
     middle = len(page.titles) // 2
@@ -117,9 +118,9 @@ def _by_columns(page: Arrangement) -> Iterator[Arrangement]:
 def _parts(table: Arrangement) -> list[_Part]:
     """Splits the columns into the fewest parts that leave room for the names, evenly."""
     wanted = _wanted_name_widths(table)
-    least_in_all = max(_NAMES_WHEN_CROWDED, _NARROWEST_NAME * len(wanted))
+    needed = min(_MOST_FOR_NAMES, sum(min(width, _WIDE_NAME) for width in wanted))
     gaps = _GAP * (len(wanted) - 1)
-    room = WIDTH - gaps - min(sum(wanted), least_in_all)
+    room = WIDTH - gaps - needed
     columns = list(_columns(table))
     packed = _packed(columns, room)
     while room > _GAP and len(_packed(columns, room - _GAP)) == len(packed) > 1:
@@ -155,12 +156,18 @@ def _columns(table: Arrangement) -> Iterator[_Column]:
         if not any(cell.value for cell in cells):
             continue
         has_marks = any(cell.is_marked for cell in cells)
-        values = min(_WIDEST_TEXT, max(width_of(cell.value) for cell in cells))
         intervals = max(width_of(cell.interval) for cell in cells)
-        width = values + (_STAR if has_marks else 0) + (intervals + _GAP / 2 if intervals else 0)
+        # Bounds take the room of a value and its interval together.
+        bounds = max(width_of(cell.value) if cell.is_bounds else 0 for cell in cells)
+        values = max(0 if cell.is_bounds and intervals else width_of(cell.value) for cell in cells)
+        width = min(_WIDEST_TEXT, values)
+        if has_marks:
+            width += _STAR
+        if intervals:
+            width = max(bounds, width + _GAP / 2 + intervals)
         title = shortened(title, _LONGEST_NAME)
-        # A long title takes three or four lines, where one word a line would take many.
-        width = max(width, _widest_word(title), min(_WIDEST_TEXT, width_of(title) / 3))
+        # A long title takes a few lines, where one word a line would take many.
+        width = max(width, _widest_word(title), min(_WIDEST_TEXT, width_of(title) / 2.5))
         yield _Column(place, group, title, math.ceil(width), intervals > 0, has_marks)
 
 
@@ -191,11 +198,13 @@ def _packed(columns: Sequence[_Column], room: float) -> list[list[_Column]]:
 
 
 def _lines_in(table: Arrangement, part: _Part) -> list[Line]:
-    """Returns the lines that have something in this part."""
-    places = [column.place for column in part.columns]
-    filled = [line for line in table.lines if any(line.cells[place].value for place in places)]
-    empty = [line for line in table.lines if not any(cell.value for cell in line.cells)]
-    return [line for line in table.lines if line in filled or line in empty]
+    """Returns the lines that have something in this part, or nothing in any."""
+    return [
+        line
+        for line in table.lines
+        if any(line.cells[column.place].value for column in part.columns)
+        or not any(cell.value for cell in line.cells)
+    ]
 
 
 def _note_signs(table: Arrangement) -> dict[str, str]:
@@ -210,7 +219,7 @@ def _height(table: Arrangement) -> float:
         height += _RULES + _LINE * _title_lines(table, part)
         for section, lines in groupby(_lines_in(table, part), lambda line: line.section):
             if section:
-                height += _LINE * (0.5 + line_count(section, _section_width(part, section)))
+                height += _LINE * (0.5 + line_count(section, WIDTH))
             height += _LINE * sum(_line_count_of(line, part) for line in lines)
     return height
 
@@ -232,62 +241,62 @@ def _line_count_of(line: Line, part: _Part) -> int:
     return max(counts)
 
 
-def _section_width(part: _Part, section: str) -> float:
-    """A heading row may widen a narrow table, where wrapping it would take many lines."""
-    return math.ceil(max(part.width, min(width_of(section), 0.6 * WIDTH)))
-
-
 def _page(table: Arrangement) -> str:
-    """Returns one box, with the size of the type and of the gaps that the widths assume."""
+    """Returns one box, with the size of type that the widths assume."""
     signs = _note_signs(table)
     tabulars = [_tabular(table, part, signs) for part in _parts(table)]
     below = [breakable(table.caption, WIDTH)] if table.caption else []
     below += [f"$^{sign}$ {breakable(note, WIDTH)}" for note, sign in signs.items()]
     lines = [
-        r"\par\noindent\begin{minipage}{\linewidth}",
-        rf"\fontsize{{{EM:g}}}{{{_LINE}}}\selectfont\frenchspacing\centering",
-        rf"\setlength{{\tabcolsep}}{{{_GAP / 2:g}pt}}\renewcommand{{\arraystretch}}{{1}}",
+        r"\par{\centering",
+        rf"\begin{{minipage}}{{\ifdim\linewidth<{WIDTH}pt \linewidth\else {WIDTH}pt\fi}}",
+        rf"\fontsize{{{EM:g}}}{{{_LINE}}}\selectfont\frenchspacing\raggedright",
+        r"\renewcommand{\arraystretch}{1}",
         *(f"{tabular}\\par\\smallskip" for tabular in tabulars),
-        r"\raggedright",
         *(rf"{paragraph}\par" for paragraph in below),
-        r"\end{minipage}\par",
+        r"\end{minipage}\par}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def _tabular(table: Arrangement, part: _Part, signs: dict[str, str]) -> str:
-    names = len(part.name_widths)
-    # A value and its interval are two columns, so that the values line up.
-    kinds = [rf"r@{{\hspace{{{_GAP / 2:g}pt}}}}r" if c.has_intervals else "r" for c in part.columns]
-    lines = [rf"\begin{{tabular}}{{@{{}}{'l' * names}{''.join(kinds)}@{{}}}}", r"\toprule"]
+    # A value and its interval are two columns, so that the values line up. They stay together.
+    half = rf"\hspace{{{_GAP / 2:g}pt}}"
+    pair = rf"r@{{\extracolsep{{0pt}}{half}}}l"
+    kinds = ["l"] * len(part.name_widths)
+    kinds += [pair if column.has_intervals else "r" for column in part.columns]
+    gap = rf"@{{\extracolsep{{\fill}}\hspace{{{_GAP}pt}}}}"
+    preamble = f"@{{}}{gap.join(kinds)}@{{}}"
+    lines = [rf"\begin{{tabular*}}{{\linewidth}}{{{preamble}}}", r"\toprule"]
     lines += _title_rows(table, part)
     for section, own in groupby(_lines_in(table, part), lambda line: line.section):
         lines.append(r"\midrule")
         if section:
-            text = _wrapped(section, _section_width(part, section))
-            count = names + _tex_columns(part.columns)
-            lines.append(rf"\multicolumn{{{count}}}{{@{{}}l@{{}}}}{{\itshape {text}}} \\")
+            # It takes no width, so that it stretches no column.
+            text = rf"\raggedright\itshape\strut {breakable(section, WIDTH)}\strut"
+            lines.append(rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{{text}}}}} \\")
         lines += [_row(line, part, signs) for line in own]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular*}"])
 
 
 def _tex_columns(columns: Sequence[_Column]) -> int:
     return sum(2 if column.has_intervals else 1 for column in columns)
 
 
-def _title_rows(table: Arrangement, part: _Part) -> Iterator[str]:
-    def spanning(columns: Sequence[_Column], text: str) -> str:
-        count, end = _tex_columns(columns), "@{}" if columns[-1] == part.columns[-1] else ""
-        return rf"\multicolumn{{{count}}}{{c{end}}}{{{text}}}"
+def _spanning(columns: Sequence[_Column], part: _Part, text: str) -> str:
+    gap = "" if columns[-1] == part.columns[-1] else rf"\hspace{{{_GAP}pt}}"
+    return rf"\multicolumn{{{_tex_columns(columns)}}}{{@{{}}c@{{{gap}}}}}{{{text}}}"
 
+
+def _title_rows(table: Arrangement, part: _Part) -> Iterator[str]:
     if any(column.group for column in part.columns):
         cells, rules, first = [""] * len(part.name_widths), [], len(part.name_widths) + 1
         for group, members in groupby(part.columns, lambda column: column.group):
             own = list(members)
-            cells.append(spanning(own, _wrapped(group, _span(own) - _GAP, "b", "centering")))
+            cells.append(_spanning(own, part, _wrapped(group, _span(own) - _GAP, "b", "centering")))
             last = first + _tex_columns(own) - 1
             if group:
-                rules.append(rf"\cmidrule(l){{{first}-{last}}}")
+                rules.append(rf"\cmidrule(r){{{first}-{last}}}")
             first = last + 1
         yield " & ".join(cells) + r" \\"
         yield "".join(rules)
@@ -298,7 +307,7 @@ def _title_rows(table: Arrangement, part: _Part) -> Iterator[str]:
     for column in part.columns:
         if column.has_intervals:
             titles.append(
-                spanning([column], _wrapped(column.title, column.width, "b", "centering"))
+                _spanning([column], part, _wrapped(column.title, column.width, "b", "centering"))
             )
         else:
             titles.append(_wrapped(column.title, column.width, "b", "raggedleft"))
@@ -314,9 +323,12 @@ def _row(line: Line, part: _Part, signs: dict[str, str]) -> str:
         cells.append(_wrapped(last, width))
     for column in part.columns:
         cell = line.cells[column.place]
-        cells.append(_value(cell, column))
-        if column.has_intervals:
-            cells.append(escaped(cell.interval))
+        if not column.has_intervals:
+            cells.append(_value(cell, column))
+        elif cell.is_bounds:
+            cells.append(_spanning([column], part, escaped(cell.value)))
+        else:
+            cells += [_value(cell, column), escaped(cell.interval)]
     return " & ".join(cells) + r" \\"
 
 

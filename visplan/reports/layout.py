@@ -51,12 +51,14 @@ class Layout:
     across: str = ""  # a column whose values become the columns
     only: Mapping[str, Value] = field(default_factory=dict)  # what a row needs to be shown
     mark_means: str = ""
+    keys: Sequence[str] = ()  # the labels whose values are keys, such as `rule_violation`
 
 
 class Cell(NamedTuple):
     value: str = ""
     interval: str = ""  # or a standard deviation, or both
     is_marked: bool = False
+    is_bounds: bool = False
 
 
 class Title(NamedTuple):
@@ -102,9 +104,8 @@ def section_title(row: Mapping[str, Value], headings: Iterable[str]) -> str:
     parts = []
     for heading in headings:
         if row.get(heading) not in (None, ""):
-            title = in_words(heading) if parts else as_title(heading)
-            parts.append(f"{title}: {shown(row[heading], 1)}")
-    return "; ".join(parts)
+            parts.append(f"{as_title(heading)}: {shown(row[heading], 1)}")
+    return ". ".join(parts)
 
 
 def arranged(rows: Sequence[Row], layout: Layout, digits: int) -> Arrangement:
@@ -121,7 +122,10 @@ def arranged(rows: Sequence[Row], layout: Layout, digits: int) -> Arrangement:
         cells = [
             _cell(by_place.get(place, {}), column, digits) for column in columns for place in places
         ]
-        names = [_label(first.get(heading)) for heading in labels]
+        names = []
+        for heading in labels:
+            name = _label(first.get(heading))
+            names.append(in_words(name) if heading in layout.keys else name)
         notes = _notes(by_place, layout.across)
         lines.append(Line(section_title(first, layout.sections), names, cells, notes))
 
@@ -167,17 +171,23 @@ def _title(column: Column, across: str, place: Value) -> Title:
 def _cell(row: Row, column: Column, table_digits: int) -> Cell:
     digits = table_digits if column.digits is None else column.digits
 
-    def text_of(heading: str) -> str:
-        text = shown(row.get(heading), digits, column.scale)
-        return re.sub(r"^-(?=\d)", "−", text)  # a true minus sign
+    def rounded(heading: str) -> str:
+        number = row.get(heading)
+        return f"{number * column.scale:.{digits}f}" if isinstance(number, int | float) else ""
 
-    ends = [text_of(heading) for heading in column.interval or ()]
+    ends = [_with_minus(rounded(heading)) for heading in column.interval or ()]
     details = []
-    if text_of(column.spread):
-        details.append(f"± {text_of(column.spread)}")
+    if rounded(column.spread):
+        details.append(f"± {rounded(column.spread)}")
     if ends and all(ends):
         details.append(f"({', '.join(ends)})")
-    return Cell(text_of(column.heading), " ".join(details), row.get(column.mark) == "yes")
+    value = row.get(column.heading)
+    text = _with_minus(shown(value, digits, column.scale))
+    return Cell(text, " ".join(details), row.get(column.mark) == "yes", isinstance(value, Bounds))
+
+
+def _with_minus(text: str) -> str:
+    return re.sub(r"^-(?=\d)", "−", text)
 
 
 def _notes(by_place: Mapping[Value, Row], across: str) -> list[str]:

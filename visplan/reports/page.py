@@ -1,8 +1,6 @@
 """A result's `report.html` and a comparison's `index.html`: one page, with nothing to fetch."""
 
 import gc
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,18 +13,21 @@ from visplan.common.pages import rendered
 from visplan.common.pictures import data_uri
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.results import REPORT, Results
-from visplan.reports import before_after, gallery, suite, tables, text
+from visplan.reports import before_after, suite, tables, text
 from visplan.reports.comparison import ByName, TestSets, by_test_set, flattened, short_name
+from visplan.reports.gallery import gallery_of, in_order_of_interest
 from visplan.reports.grid import grids_of
+from visplan.reports.kept_puzzles import keep_puzzles
 from visplan.reports.result_warnings import comparison_warnings
 from visplan.reports.table import Table
 from visplan.reports.terminal import print_results
+from visplan.reports.words import as_title
 
 FORMAT = 1
 PAGE = "index.html"
 
 _MARKER = "report.json"
-_FEW_PICTURES = 16  # every `eval` and `score` pays for these
+_FEW_PICTURES = 80  # every `eval` and `score` pays for these
 # What earlier releases wrote, without listing it.
 _TABLES = (
     "leaderboard seeds differences by-kind failures time-budget correlations by-trait metrics "
@@ -45,13 +46,13 @@ _UNLISTED = [
 
 def write_page(results: Results, puzzles: PuzzleSet) -> None:
     """A comparison of one. It has no figures, because loading matplotlib would slow each run."""
-    gallery.save_written(results, puzzles)
+    keep_puzzles(results, puzzles, in_order_of_interest(results.records))
     sets = by_test_set({short_name(results.manifest["model"]["name"]): results})
     made = tables.report_tables(sets)
     compared = before_after.before_and_after(results)
     if compared:
         made["before-and-after"] = compared
-    page = _page(sets, made, {}, list(comparison_warnings(sets)), _FEW_PICTURES, puzzles)
+    page = _page(sets, made, {}, list(comparison_warnings(sets)), _FEW_PICTURES)
     OutputFolder(results.folder).write(REPORT, page)
 
 
@@ -83,7 +84,7 @@ def write_report(
         with folder.replacing(stale=["tables", "figures"], last=PAGE) as staging:
             for subfolder in ("tables", "figures"):
                 (staging / subfolder).mkdir()
-            for name, table in (made | tables.detail_tables(by_name)).items():
+            for name, table in (made | tables.detail_tables(sets)).items():
                 table.save(staging / "tables" / name)
             if by_name:
                 drawn = _saved_figures(sets, staging / "figures")
@@ -92,7 +93,7 @@ def write_report(
                 page = suite.page(suites, links={})
             files.write_text(staging / PAGE, page)
         files.write_json(out / _MARKER, {"format": FORMAT, "results": folders})
-    printed = (suite.TABLE, "leaderboard", "seeds")
+    printed = (suite.TABLE, "leaderboard", "conditions", "seeds", "condition-differences")
     shown = (made[name].markdown() for name in printed if name in made)
     print(*shown, f"Report: {out / PAGE}", sep="\n")
     for warning in warnings:
@@ -119,26 +120,19 @@ def _page(
     figures: Mapping[str, str],
     warnings: Sequence[str],
     pictures: int,
-    puzzles: PuzzleSet | None = None,
 ) -> str:
-    by_name = flattened(sets)
-    cards, counts = [], Counter[tuple[str, ...]]()
-    for name, results in by_name.items():
-        cards += gallery.cards_of(name, results, math.ceil(pictures / len(by_name)), puzzles)
-        counts.update(gallery.labels_of(name, record) for record in results.records)
     return rendered(
         "visplan.reports",
         "report.html",
-        # A result's own few cards need no filters, so its page works where scripts may not run.
-        script=None if puzzles else "gallery.js",
-        by_name=by_name,
+        script="gallery.js",
+        by_name=flattened(sets),
         warnings=warnings,
         suite_caption=suite.CAPTION,
         suite_tasks=suite.TASKS,
         tables=made,
         figures=figures,
-        cards=cards,
-        counts=[[*labels, count] for labels, count in counts.items()],
+        gallery=gallery_of(sets, pictures),
+        as_title=as_title,
         grids_of=grids_of,
         text=text,
         short_name=short_name,

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, product
-from operator import itemgetter
+from itertools import product
 from typing import Any, get_args
 
 from matplotlib.axes import Axes
@@ -13,8 +12,10 @@ from matplotlib.ticker import LogLocator
 from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record
 from visplan.puzzles.example import Failure
-from visplan.reports import comparison, scaling, seeds
-from visplan.reports.comparison import ByName, TestSets, estimate, estimates_by
+from visplan.reports import comparison, costs, scaling, seeds
+from visplan.reports.bounds import Score, score_or_bounds, scores_by
+from visplan.reports.comparison import ByName, TestSets
+from visplan.reports.conditions import conditions_in
 from visplan.reports.figures import (
     Point,
     Points,
@@ -27,6 +28,9 @@ from visplan.reports.figures import (
     short,
     styles_for,
 )
+from visplan.reports.layout import Bounds
+from visplan.reports.transfer import transfer_points
+from visplan.reports.words import as_title, in_words
 
 _MOST_K_SHOWN = 50
 # None of them is a model's colour.
@@ -45,14 +49,14 @@ def report_figures(sets: TestSets) -> dict[str, Figure]:
     styles = _model_styles(sets)
     figures = {
         "training-curve": _checkpoints(sets, styles),
-        "pass-at-k": lines(dict(_pass_at_k(sets)), "k", "", "PASS@k", styles),
+        "pass-at-k": lines(dict(_pass_at_k(sets)), "Attempts (k)", "", "PASS@k", styles),
         "denoising-steps": _against_compute(scaling.by_steps(sets), "steps", styles),
         "votes": _against_compute(scaling.by_votes(sets), "votes", styles),
-        "shape-by-size": heat(dict(_shape_by_size(by_name)), "size"),
-        "shape-transfer": _transfer(by_name, "shape"),
-        "size-transfer": _transfer(by_name, "size"),
+        "shape-by-size": heat(dict(_shape_by_size(sets)), "size", "shape"),
+        "shape-transfer": _transfer(sets, "shape"),
+        "size-transfer": _transfer(sets, "size"),
         "path-length": _path_lengths(sets, styles),
-        "failures": _failures(by_name),
+        "failures": _failures(sets),
         "cost": score_against_usage(sets),
         "time-budget": _time_budget(by_name, styles),
     }
@@ -72,16 +76,12 @@ def _model_styles(sets: TestSets) -> Styles:
     return {name: styles[model] for name, model in model_of.items()}
 
 
-def _pass_at_k(sets: TestSets) -> Iterator[tuple[Point, Estimate]]:
+def _pass_at_k(sets: TestSets) -> Iterator[tuple[Point, Score]]:
     for title, by_name in sets.items():
         for name, results in by_name.items():
-            if not comparison.is_complete(results):
-                continue
-            most, puzzles = results.summary["k"], comparison.weighted(results)
+            most = results.summary["k"]
             for k in range(1, most + 1, 1 + most // _MOST_K_SHOWN):
-                score = estimate([puzzles], k)
-                if score:
-                    yield (title, name, k), score
+                yield (title, name, k), score_or_bounds(results.summary, k)
 
 
 def _path_lengths(sets: TestSets, styles: Styles) -> Figure | None:
@@ -89,13 +89,15 @@ def _path_lengths(sets: TestSets, styles: Styles) -> Figure | None:
         (title, name, length): score
         for title, by_name in sets.items()
         for name, results in by_name.items()
-        for length, score in estimates_by(results, _path_length_bin).items()
+        for length, score in scores_by(results, _path_length_bin).items()
     }
-    return lines(points, "cells on the path, from this to twice as many", styles=styles)
+    return lines(points, "Path length in cells, in bins that double", styles=styles)
 
 
 def _time_budget(by_name: ByName, styles: Styles) -> Figure | None:
-    points: Points = {point: score for point, (score, _) in comparison.budgeted(by_name).items()}
+    points = Points()
+    for point, (score, is_capped) in comparison.budgeted(by_name).items():
+        points[point] = Bounds(score.value, None) if is_capped else score
     return lines(points, "seconds allowed", "", "Solved", styles)
 
 
@@ -115,7 +117,7 @@ def _against_compute(
     if figure is None:
         return None
     for axes, (panel, field) in zip(figure.axes, field_of.items(), strict=True):
-        axes.set_xlabel(_COMPUTE_LABELS[field])
+        axes.set_xlabel(as_title(_COMPUTE_LABELS[field]))
         if field != setting:
             _logarithmic(axes, [float(x) for title, _, x in points if title == panel], margin=1.5)
     return figure
@@ -165,54 +167,52 @@ def _path_length_bin(record: Record) -> int | None:
     return 2 ** (length.bit_length() - 1) if length else None
 
 
-def _shape_by_size(by_name: ByName) -> Iterator[tuple[Point, Estimate]]:
-    models = [name for name, results in by_name.items() if not comparison.is_baseline(results)]
-    for name in models or by_name:
-        has_several = len(by_name[name].summary["by_task"]) > 1
-        scores = estimates_by(by_name[name], itemgetter("task", "question", "shape", "size"))
-        for (task, question, shape, size), score in scores.items():
-            panel = f"{name}: {task} ({question})" if has_several else name
-            yield (panel, shape, size), score
+def _shape_by_size(sets: TestSets) -> Iterator[tuple[Point, Score]]:
+    for title, by_name in sets.items():
+        models = [name for name, results in by_name.items() if not comparison.is_baseline(results)]
+        for name in models or by_name:
+            summary = by_name[name].summary
+            panel = f"{name} on {title}" if len(sets) > 1 else name
+            for scores in summary["by_cell"]:
+                question = f": {scores['question']}" if len(summary["by_task"]) > 1 else ""
+                yield (panel + question, scores["shape"], scores["size"]), score_or_bounds(scores)
 
 
-def _transfer(by_name: ByName, field: str) -> Figure | None:
-    """A row for each model that visplan trained, named with the shapes or sizes that it saw."""
-    points = Points()
-    for name, results in by_name.items():
-        trained = results.manifest["model"].get("trained_on", [])
-        for (task, value), score in estimates_by(results, itemgetter("task", field)).items():
-            seen = sorted({group[field] for group in trained if group["task"] == task})
-            if seen:
-                points[task, f"{_listed(seen)} ({name})", value] = score
-    varied = [
-        task for task, rows in in_panels(points).items() if len(set(chain(*rows.values()))) > 1
-    ]
-    kept = {point: score for point, score in points.items() if point[0] in varied}
-    return heat(kept, f"test {field}", f"trained {field}")
+def _transfer(sets: TestSets, field: str) -> Figure | None:
+    """Returns a row for each model that visplan trained, named with its shapes or sizes."""
+    points = Points(transfer_points(conditions_in(sets), field))
+    return heat(points, f"test {field}", f"trained {field}")
 
 
-def _listed(values: list[Any]) -> str:
-    is_run = isinstance(values[0], int) and 1 < values[-1] - values[0] == len(values) - 1
-    return f"{values[0]}–{values[-1]}" if is_run else ", ".join(map(str, values))
-
-
-def _failures(by_name: ByName) -> Figure:
-    counts = [Counter(r["failure"] for r in results.records) for results in by_name.values()]
-    for count, results in zip(counts, by_name.values(), strict=True):
-        count["missing"] = comparison.attempts_missing(results)
-    with panels([""], (5.5, 1.1 + 0.4 * len(counts))) as (figure, (axes,)):
-        starts, bars = [0.0] * len(counts), {}
-        for failure, colour in zip((*get_args(Failure), "missing"), _FAILURE_COLOURS, strict=True):
-            shares = [100 * count[failure] / count.total() for count in counts]
-            if any(shares):
-                name = failure.replace("_", " ")
-                bars[name] = axes.barh(range(len(counts)), shares, left=starts, color=colour)
-            starts = [start + share for start, share in zip(starts, shares, strict=True)]
-        axes.set_yticks(range(len(counts)), [short(name, 34) for name in by_name])
-        axes.set(xlabel="failed attempts, %", xlim=(0, 100), ylim=(len(counts) - 0.5, -0.5))
+def _failures(sets: TestSets) -> Figure:
+    """Returns a panel for each test set, with a bar for each result."""
+    heights = []
+    for by_name in sets.values():
+        lines_of_name = max(len(short(name, 30).splitlines()) for name in by_name)
+        heights.append(len(by_name) * (0.1 + 0.14 * lines_of_name))
+    bars = {}
+    with panels(sets, heights, across=1) as (figure, all_axes):
+        for axes, by_name in zip(all_axes, sets.values(), strict=True):
+            bars |= _failure_bars(axes, by_name)
         if bars:
             add_legend(figure, bars)
     return figure
+
+
+def _failure_bars(axes: Axes, by_name: ByName) -> dict[str, Any]:
+    counts = [Counter(r["failure"] for r in results.records) for results in by_name.values()]
+    for count, results in zip(counts, by_name.values(), strict=True):
+        count["missing"] = comparison.attempts_missing(results)
+    starts, bars = [0.0] * len(counts), {}
+    for failure, colour in zip((*get_args(Failure), "missing"), _FAILURE_COLOURS, strict=True):
+        shares = [100 * count[failure] / count.total() for count in counts]
+        if any(shares):
+            name = "failed to run" if failure == "error" else in_words(failure)
+            bars[name] = axes.barh(range(len(counts)), shares, left=starts, color=colour)
+        starts = [start + share for start, share in zip(starts, shares, strict=True)]
+    axes.set_yticks(range(len(counts)), [short(name, 30) for name in by_name])
+    axes.set(xlabel="Failed attempts, %", xlim=(0, 100), ylim=(len(counts) - 0.5, -0.5))
+    return bars
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -225,20 +225,25 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
 
 
 def score_against_usage(sets: TestSets) -> Figure | None:
-    points = Points()
+    """Returns PASS@1 against price and against time. Only scores can be on the Pareto front."""
+    points, usage_of = Points(), {}
     for (title, by_name), usage in product(sets.items(), ("cost", "seconds")):
         for name, results in by_name.items():
-            price = comparison.mean_usage(results, usage)
-            score = estimate([comparison.weighted(results)]) if price is not None else None
-            if price is not None and score:
-                points[f"{title}: {usage}", name, price] = score
-    styles = _model_styles(sets)
-    figure = lines(points, "mean for an attempt (dashed: Pareto front)", styles=styles)
+            price = costs.mean_spent(results, usage)
+            if price is not None:
+                panel = f"{title}: {usage}"
+                usage_of[panel] = usage
+                points[panel, name, price] = score_or_bounds(results.summary)
+    figure = lines(points, "", styles=_model_styles(sets))
     if figure is None:
         return None
-    for axes, title in zip(figure.axes, in_panels(points), strict=True):
-        own = [(float(x), 100 * p.value) for (panel, _, x), p in points.items() if panel == title]
-        axes.step(*zip(*pareto_front(own), strict=True), "--", where="post", color="grey")
-        if min(own)[0] > 0:
-            _logarithmic(axes, [price for price, _ in own], margin=4)
+    for axes, (panel, series) in zip(figure.axes, in_panels(points).items(), strict=True):
+        own = [(float(price), score) for line in series.values() for price, score in line.items()]
+        front = pareto_front([(x, 100 * s.value) for x, s in own if isinstance(s, Estimate)])
+        if front:
+            axes.step(*zip(*front, strict=True), "--", where="post", color="grey")
+        axes.set_xlabel(f"{costs.HEADINGS[usage_of[panel]]}\n(dashed: Pareto front)")
+        prices = [price for price, _ in own]
+        if min(prices) > 0:
+            _logarithmic(axes, prices, margin=4)
     return figure

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import Scores
 from visplan.reports import text
-from visplan.reports.layout import Bounds, Row
+from visplan.reports.layout import Bounds, Layout, Row, score_column
+
+SCORE_MEANS = "PASS@1 is in %, with its 95% interval in brackets."
 
 
 def score_columns(scores: Scores, k: int) -> Row:
@@ -13,16 +15,33 @@ def score_columns(scores: Scores, k: int) -> Row:
     row = interval_columns(["PASS@1", "Low", "High"], scores, 1)
     row[f"PASS@{k}"] = score_in_percent(scores, k)
     row |= in_percent(["Chance"], [scores["chance"]["pass@1"]])
-    return row | {"Puzzles": text.puzzle_count(scores)} | notes_column(scores)
+    return row | size_columns(scores) | notes_column(scores)
+
+
+def size_columns(scores: Scores) -> Row:
+    """Returns the number of puzzles, and that of their source pictures if some share one."""
+    row: Row = {"Puzzles": text.puzzle_count(scores)}
+    if scores["sources"] < scores["puzzles"]:
+        row["Sources"] = scores["sources"]
+    return row
+
+
+def question_layout(*labels: str) -> Layout:
+    """Returns the layout of `question_rows` under these labels."""
+    return Layout(SCORE_MEANS, [*labels, "Question"], [score_column(), "Chance", "Puzzles"])
 
 
 def question_rows(label: Row, results: Results) -> Iterator[Row]:
-    """Yields the scores of the whole, and then those of each question if there are several."""
+    """Yields the scores of each task, and then those of its questions if it has several."""
     summary = results.summary
-    questions: list[Scores] = summary["by_task"]
-    for scores in questions if len(questions) == 1 else [summary, *questions]:
-        question = f"{scores['task']} ({scores['question']})" if "task" in scores else "all"
-        yield label | {"Question": question} | score_columns(scores, summary["k"])
+    for total in summary["tasks"]:
+        questions = [row for row in summary["by_task"] if row["task"] == total["task"]]
+        if len(questions) != 1:
+            name = "all" if len(summary["tasks"]) == 1 else f"{total['task']} (all)"
+            yield label | {"Question": name} | score_columns(total, summary["k"])
+        for scores in questions:
+            name = f"{scores['task']} ({scores['question']})"
+            yield label | {"Question": name} | score_columns(scores, summary["k"])
 
 
 def notes_column(scores: Scores, heading: str = "Notes") -> Row:

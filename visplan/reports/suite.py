@@ -12,9 +12,9 @@ from visplan.common.pages import rendered
 from visplan.data.diffthinker import RENDERING
 from visplan.evaluation.records import Record, only
 from visplan.evaluation.results import Results
-from visplan.reports import comparison, differences, result_warnings, text
-from visplan.reports.layout import Row
-from visplan.reports.score_columns import question_rows, score_in_percent
+from visplan.reports import comparison, differences, layout, result_warnings, text
+from visplan.reports.layout import Layout, Row
+from visplan.reports.score_columns import question_layout, question_rows, score_in_percent
 from visplan.reports.table import Table
 
 ByFolder = Mapping[str, Results]
@@ -57,6 +57,15 @@ _PUBLISHED = {
     "EndoCoT (arXiv 2603.12252)": (99, 85, 100, 100, 90, 77, 77, 73, 100, 100, 95, 64),
     "Self-conditioning (arXiv 2610.19628)": (100, 86, 100, 100, 95, 79, 74, 72, 100, 100, 98, 76),
 }
+_LAYOUT = Layout(
+    CAPTION,
+    labels=["Model"],
+    columns=[
+        *(layout.Column(c.heading, str(c.level), group=c.heading.split()[0]) for c in COLUMNS),
+        "Mean",
+    ],
+    sections=["Verdict"],
+)
 _PUBLISHED_PUZZLES = 100  # in each column
 _UNPUBLISHED = "Sudoku 30"  # the authors' repository has no folder for it
 
@@ -99,7 +108,7 @@ def published_table(by_model: ByModel) -> Table:
         rows.append(row | {"Mean": round(fmean(scores), 1), "Notes": _SOURCE})
     for name, by_folder in by_model.items():
         rows += _rows(name, _by_column(by_folder))
-    return Table.of(rows)
+    return Table.of(rows, layout=_LAYOUT)
 
 
 def _by_column(by_folder: ByFolder) -> dict[str, Results]:
@@ -207,8 +216,12 @@ def suite_tables(by_model: ByModel) -> dict[str, Table]:
         paired += [{"Folder": folder, **row} for row in differences.differences(by_name)]
     made = {
         TABLE: published_table(by_model),
-        f"{TABLE}-folders": Table.of(scores),
-        f"{TABLE}-differences": Table.of(paired),
+        f"{TABLE}-folders": Table.of(
+            scores, layout=replace(question_layout("Model"), sections=["Folder"])
+        ),
+        f"{TABLE}-differences": Table.of(
+            paired, layout=differences.differences_layout("Folder", "the pairs in one folder")
+        ),
     }
     return {name: table for name, table in made.items() if table.rows}
 

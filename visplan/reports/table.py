@@ -4,13 +4,14 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from visplan.common.files import write_text
 from visplan.reports.latex import fitted
-from visplan.reports.layout import Bounds, Layout, Row, Value, arranged, shown
+from visplan.reports.layout import Bounds, Column, Layout, Row, Value, arranged, shown
+from visplan.reports.words import as_title
 
 _FIGURES = re.compile(r"[\d.<≥–e-]*")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -42,6 +43,10 @@ class Table:
         return [dict(zip(self.headings, row, strict=True)) for row in self.rows]
 
     @property
+    def titles(self) -> list[str]:
+        return list(map(as_title, self.headings))
+
+    @property
     def numeric(self) -> list[bool]:
         """For each column, whether it holds figures alone, and so is aligned to the right."""
         columns = ([row[n] for row in self.rows] for n in range(len(self.headings)))
@@ -49,6 +54,20 @@ class Table:
 
     def shown(self, value: Value) -> str:
         return shown(value, self.digits)
+
+    @property
+    def texts(self) -> list[list[str]]:
+        """The rows as they are shown, with the digits that the layout gives any column."""
+        digits = dict.fromkeys(self.headings, self.digits)
+        for column in self.layout.columns if self.layout else ():
+            if isinstance(column, Column) and column.digits is not None and column.scale == 1:
+                digits |= dict.fromkeys([column.heading, *(column.interval or ())], column.digits)
+        return [[shown(v, digits[name]) for name, v in row.items()] for row in self.named_rows]
+
+    def without_empty_columns(self) -> "Table":
+        rows = self.named_rows
+        headings = [name for name in self.headings if any(self.shown(row[name]) for row in rows)]
+        return replace(self, headings=headings, rows=[[row[n] for n in headings] for row in rows])
 
     def by_test_set(self) -> dict[str, "Table"]:
         """Returns a table for each test set, or the whole under "" if there are not several."""
@@ -76,15 +95,17 @@ class Table:
         return buffer.getvalue()
 
     def markdown(self) -> str:
-        def line(row: Sequence[Value]) -> str:
-            return f"| {' | '.join(_for_markdown(self.shown(value)) for value in row)} |\n"
+        def line(row: Sequence[str]) -> str:
+            return f"| {' | '.join(map(_for_markdown, row))} |\n"
 
         parts = []
         for title, table in self.by_test_set().items():
             heading = f"Test set: {_for_markdown(title)}\n\n" if title else ""
             rule = "".join("|---:" if is_numeric else "|---" for is_numeric in table.numeric)
-            body = "".join(map(line, table.rows))
-            parts.append(f"{heading}{line(table.headings)}{rule}|\n{body}")
+            body = "".join(map(line, table.texts))
+            parts.append(
+                f"{heading}{line([self.shown(name) for name in table.headings])}{rule}|\n{body}"
+            )
         return "\n".join(parts)
 
     def latex(self) -> str:

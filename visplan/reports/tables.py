@@ -1,113 +1,168 @@
 """Which tables a report has, and what a paper shows of each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from operator import itemgetter
 from statistics import correlation
 
-from visplan.evaluation.summary import AMAZE_METRIC, CELL
+from visplan.evaluation.results import Results
+from visplan.evaluation.summary import CELL, Scores
 from visplan.puzzles.registry import task_named
-from visplan.reports import comparison, scaling, seeds, text
+from visplan.reports import comparison, costs, scaling
 from visplan.reports.comparison import ByName, TestSets, is_baseline, is_people
-from visplan.reports.differences import differences
-from visplan.reports.layout import Row
-from visplan.reports.score_columns import (
-    in_percent,
-    interval_columns,
-    notes_column,
-    score_columns,
-    score_in_percent,
-)
+from visplan.reports.conditions import are_compared_in_report, condition_tables, conditions_in
+from visplan.reports.differences import differences_table
+from visplan.reports.layout import Bounds, Column, Layout, Row, score_column
+from visplan.reports.leaderboard import leaderboard
+from visplan.reports.score_columns import SCORE_MEANS, in_percent, notes_column, score_columns
 from visplan.reports.table import Table
+from visplan.reports.transfer import transfer_tables
 
 _LEAST_GROUPS = 3  # for a correlation
 
+_BY_KIND = Layout(
+    SCORE_MEANS,
+    labels=["Size"],
+    columns=[score_column()],
+    sections=["Test set", "Model", "Question"],
+    across="Shape",
+)
+_FAILURES = Layout(
+    "Failed attempts, by the first fault that the verifier found, and their share of all attempts.",
+    labels=["Failure", "Reason"],
+    columns=["Attempts", Column("Share of attempts", "Share, %")],
+    sections=["Test set", "Model"],
+    keys=["Failure", "Reason"],
+)
+_COSTS = [
+    Column("Steps per puzzle"),
+    Column("Seconds per puzzle", digits=2),
+    Column("Cost per puzzle", digits=4),
+]
+_STEPS = Layout(
+    SCORE_MEANS,
+    labels=["Model"],
+    columns=[Column("Steps", "Denoising steps"), score_column()._replace(digits=1), *_COSTS[1:]],
+    sections=["Test set"],
+)
+_VOTES = Layout(
+    f"{SCORE_MEANS} The commonest answer among the votes counts.",
+    labels=["Votes"],
+    columns=[score_column()._replace(digits=1), *_COSTS],
+    sections=["Test set", "Model"],
+)
+_TIME_BUDGET = Layout(
+    "Puzzles solved in %, with 95% intervals in brackets. A person has one attempt. A model has as "
+    "many as fit, which may be more than were recorded, and any right one counts.",
+    labels=["Model"],
+    columns=[Column("Solved", interval=("Low", "High"))],
+    sections=["Puzzles"],
+    across="Seconds",
+)
+_CORRELATIONS = Layout(
+    "The correlation of people's success with a model's, over tasks, shapes and sizes.",
+    labels=["People", "Model"],
+    columns=["Kinds of puzzle", "Pearson's r"],
+)
+_BY_TRAIT = Layout(
+    SCORE_MEANS,
+    labels=["Trait", "Value"],
+    columns=[score_column(), "Chance", "Puzzles"],
+    sections=["Test set", "Model", "Question"],
+    keys=["Trait"],
+)
+_STRATEGIES = Layout(
+    SCORE_MEANS,
+    labels=["Model", "Strategy"],
+    columns=[score_column(), "Chance"],
+    sections=["Test set", "Question"],
+)
+
 
 def report_tables(sets: TestSets) -> dict[str, Table]:
-    """By file name. Those that would be empty are left out."""
+    """Returns the page's tables by file name. Those that would be empty are left out."""
     by_name = comparison.flattened(sets)
+    conditions = conditions_in(sets)
     tables = {
-        "leaderboard": Table.of(_leaderboard(sets)),
-        "seeds": Table.of(row for each in sets.items() for row in seeds.seed_rows(*each)),
-        "differences": Table.of(differences(by_name)),
-        "by-kind": Table.of(_by_group(by_name)),
-        "failures": Table.of(_failures(by_name)),
-        "denoising-steps": Table.of(map(_compute_row, scaling.by_steps(sets)), digits=2),
-        "votes": Table.of(map(_compute_row, scaling.by_votes(sets)), digits=2),
-        "time-budget": Table.of(_time_budget(by_name)),
-        "correlations": Table.of(_correlations(by_name), digits=2),
+        "leaderboard": leaderboard(sets),
+        **condition_tables(conditions, are_compared_in_report),
+        **transfer_tables(conditions),
+        "differences": differences_table(sets),
+        "by-kind": Table.of(_for_each_result(sets, _by_group), layout=_BY_KIND),
+        "failures": Table.of(_for_each_result(sets, _failures), layout=_FAILURES),
+        "denoising-steps": Table.of(map(_compute_row, scaling.by_steps(sets)), 2, _STEPS),
+        "votes": Table.of(map(_compute_row, scaling.by_votes(sets)), 2, _VOTES),
+        "cost": Table.of(_for_each_result(sets, costs.cost_rows), layout=costs.LAYOUT),
+        "time-budget": Table.of(_time_budget(by_name), layout=_TIME_BUDGET),
+        "correlations": Table.of(_correlations(by_name), 2, _CORRELATIONS),
     }
     return {name: table for name, table in tables.items() if table.rows}
 
 
-def detail_tables(by_name: ByName) -> dict[str, Table]:
-    """What the page shows under each result, gathered over the results for export."""
-    traits, means, strategies = [], [], []
-    for name, results in by_name.items():
-        summary = results.summary
-        for total in summary["by_task"]:
-            start: Row = {"Model": name, "Task": total["task"], "Question": total["question"]}
-            means.append(start | total["metrics"] | notes_column(total))
-            for trait in ("shape", "size", *task_named(total["task"]).facets):
-                traits += [
-                    start
-                    | {"Trait": trait, "Value": str(row[trait])}
-                    | score_columns(row, summary["k"])
-                    for row in summary[f"by_{trait}"]
-                    if all(row[field] == total[field] for field in CELL[:2])
-                ]
-            for strategy, scores in total["strategies"].items():
-                strategies.append(start | {"Strategy": strategy} | score_columns(scores, 1))
+def detail_tables(sets: TestSets) -> dict[str, Table]:
+    """Returns what the page shows under each result, gathered over the results for export."""
+    means = list(_for_each_result(sets, _metrics))
+    names = dict.fromkeys(name for row in means for name in task_named(str(row["Task"])).metrics)
+    metrics = Layout(
+        "The mean of each metric over attempts. A mean that would leave some out is left blank.",
+        labels=["Model"],
+        columns=list(names),
+        sections=["Test set", "Question"],
+    )
     tables = {
-        "by-trait": Table.of(traits),
-        "metrics": Table.of(means, digits=4),
-        "strategies": Table.of(strategies),
+        "by-trait": Table.of(_for_each_result(sets, _by_trait), layout=_BY_TRAIT),
+        "metrics": Table.of(means, 4, metrics),
+        "strategies": Table.of(_for_each_result(sets, _strategies), layout=_STRATEGIES),
     }
     return {name: table for name, table in tables.items() if table.rows}
 
 
-def _leaderboard(sets: TestSets) -> Iterator[Row]:
+def _for_each_result(sets: TestSets, rows_of: Callable[[Results], Iterable[Row]]) -> Iterator[Row]:
     for title, by_name in sets.items():
-        blinds = (r for r in by_name.values() if r.manifest["model"]["name"] == "blind")
-        blind = next((results.summary["pass@1"] for results in blinds), None)
         for name, results in by_name.items():
-            summary, training = results.summary, results.manifest["model"].get("training", {})
-            k = summary["k"]
-            row: Row = {"Test set": title, "Model": name}
-            row |= interval_columns(["PASS@1", "Low", "High"], summary, 1) | {"k": k}
-            row |= interval_columns(["PASS@k", "Low at k", "High at k"], summary, k)
-            row |= in_percent(["Chance", "Blind"], [summary["chance"]["pass@1"], blind])
-            row["Puzzles"] = text.puzzle_count(summary)
-            row["Training puzzles"] = training.get("distinct_puzzles")
-            row |= notes_column(summary)
-            amaze_score = summary["metrics"].get(AMAZE_METRIC)
-            if amaze_score is not None:
-                row[text.AMAZE_NAME] = 100.0 * amaze_score
-            if text.drawings(results):
-                row["Corrected drawings"] = summary["corrected"]
-            yield row
+            for row in rows_of(results):
+                yield {"Test set": title, "Model": name, **row}
 
 
-def _by_group(by_name: ByName) -> Iterator[Row]:
-    for name, results in by_name.items():
-        k = results.summary["k"]
-        for scores in results.summary["by_cell"]:
-            row: Row = {"Model": name} | {field.title(): scores[field] for field in CELL}
-            row["Puzzles"] = text.puzzle_count(scores)
-            row |= interval_columns(["PASS@1", "Low", "High"], scores, 1)
-            row |= in_percent(["Chance"], [scores["chance"]["pass@1"]])
-            yield row | {f"PASS@{k}": score_in_percent(scores, k)} | notes_column(scores)
+def _question(scores: Scores) -> Row:
+    return {"Task": scores["task"], "Question": scores["question"]}
 
 
-def _failures(by_name: ByName) -> Iterator[Row]:
-    for name, results in by_name.items():
-        failures, missing = results.summary["failures"], comparison.attempts_missing(results)
-        if missing:
-            failures = failures | {"missing": {"": missing}}
-        for failure, reasons in failures.items():
-            for reason, count in reasons.items():
-                row = {"Model": name, "Failure": failure, "Reason": reason, "Attempts": count}
-                yield row | {"Share of attempts": 100 * count / (len(results.records) + missing)}
+def _metrics(results: Results) -> Iterator[Row]:
+    for total in results.summary["by_task"]:
+        yield _question(total) | total["metrics"] | notes_column(total)
+
+
+def _by_trait(results: Results) -> Iterator[Row]:
+    summary = results.summary
+    for total in summary["by_task"]:
+        for trait in ("shape", "size", *task_named(total["task"]).facets):
+            for scores in summary[f"by_{trait}"]:
+                if _question(scores) == _question(total):
+                    row = _question(total) | {"Trait": trait, "Value": str(scores[trait])}
+                    yield row | score_columns(scores, summary["k"])
+
+
+def _strategies(results: Results) -> Iterator[Row]:
+    for total in results.summary["by_task"]:
+        for strategy, scores in total["strategies"].items():
+            yield _question(total) | {"Strategy": strategy} | score_columns(scores, 1)
+
+
+def _by_group(results: Results) -> Iterator[Row]:
+    for scores in results.summary["by_cell"]:
+        group: Row = {field.title(): scores[field] for field in CELL}
+        yield group | score_columns(scores, results.summary["k"])
+
+
+def _failures(results: Results) -> Iterator[Row]:
+    failures, missing = results.summary["failures"], comparison.attempts_missing(results)
+    if missing:
+        failures = failures | {"missing": {"": missing}}
+    for failure, reasons in failures.items():
+        for reason, count in reasons.items():
+            row = {"Failure": failure, "Reason": reason, "Attempts": count}
+            yield row | {"Share of attempts": 100 * count / (len(results.records) + missing)}
 
 
 def _compute_row(point: scaling.Measurement) -> Row:
@@ -128,6 +183,8 @@ def _time_budget(by_name: ByName) -> Iterator[Row]:
     for (title, name, budget), (score, is_capped) in comparison.budgeted(by_name).items():
         row: Row = {"Puzzles": title, "Model": name, "Seconds": float(budget)}
         row |= in_percent(["Solved", "Low", "High"], score[:3])
+        if is_capped:
+            row |= {"Solved": Bounds(round(100 * score.value, 8), None), "Low": None, "High": None}
         yield row | {"A lower bound": "yes" if is_capped else "no"}
 
 

@@ -1,0 +1,43 @@
+"""What each result's attempts cost in money, time and tokens."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from visplan.evaluation.results import Results
+from visplan.reports.layout import Column, Layout, Row, score_column
+from visplan.reports.score_columns import SCORE_MEANS, interval_columns, notes_column
+
+HEADINGS = {
+    "cost": "Cost per attempt",
+    "seconds": "Seconds per attempt",
+    "input_tokens": "Input tokens per attempt",
+    "output_tokens": "Output tokens per attempt",
+}
+LAYOUT = Layout(
+    f"{SCORE_MEANS} Cost, time and tokens are means over the attempts that ran.",
+    labels=["Model"],
+    columns=[
+        score_column(),
+        Column(HEADINGS["cost"], "Cost", digits=4),
+        Column(HEADINGS["seconds"], "Seconds", digits=2),
+        Column(HEADINGS["output_tokens"], "Output tokens", digits=0),
+    ],
+    sections=["Test set"],
+)
+
+
+def mean_spent(results: Results, usage: str) -> float | None:
+    """Returns the mean over the attempts that ran, if it is known of them all."""
+    ran = (record for record in results.records if record["failure"] != "error")
+    spent: list[Any] = [record.get(usage) for record in ran]
+    return fmean(spent) if spent and None not in spent else None
+
+
+def cost_rows(results: Results) -> Iterator[Row]:
+    """Yields the result's row, if anything is known of what it spent."""
+    means = {heading: mean_spent(results, usage) for usage, heading in HEADINGS.items()}
+    known: Row = {heading: mean for heading, mean in means.items() if mean is not None}
+    if known:
+        score = interval_columns(["PASS@1", "Low", "High"], results.summary, 1)
+        yield score | known | notes_column(results.summary)
