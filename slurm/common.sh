@@ -13,6 +13,7 @@ python_before=$(python_on_path) job_arguments=("$@")
 # conda and module read unset variables, and a sourced `activate` reads our arguments as its own.
 set +euo pipefail --
 source "$VISPLAN_SLURM/site.env"
+idle_prepare=site_$(declare -f prepare)
 # A site file may have been saved on Windows.
 site_lines=$(sed -e '1s/^\xef\xbb\xbf//' -e 's/\r$//' "$VISPLAN_SITE") &&
   bash -n <<<"$site_lines" || {
@@ -28,14 +29,8 @@ set -eo pipefail -- "${job_arguments[@]}"
 
 eval "site_$(declare -f prepare)"
 
-# Runs the site's `prepare`, and then chooses the Python.
-prepare() {
-  set -E +euo pipefail
-  trap '[[ ${FUNCNAME[0]} != site_prepare || $BASH_SUBSHELL != 0 ]] ||
-    set_up_failed "$BASH_COMMAND"' ERR
-  site_prepare
-  trap - ERR
-  set +Eu -eo pipefail
+# Sets PYTHON, unless the site file has, to the first that has visplan. Fails if there is none.
+choose_python() {
   [ -z "$PYTHON" ] || return 0
   local after candidates=()
   after=$(python_on_path)
@@ -43,6 +38,21 @@ prepare() {
   for PYTHON in "${candidates[@]}" "${VISPLAN_PYTHON-}" "$python_before"; do
     [ -z "$PYTHON" ] || ! "$PYTHON" -c 'import visplan.cli.app' 2>/dev/null || return 0
   done
+  return 1
+}
+
+# Runs the site's `prepare`, and then chooses the Python.
+prepare() {
+  # Slurm's warning may come even now, and would end a shell that does not expect it.
+  warned=
+  trap 'warned=yes' USR1
+  set -E +euo pipefail
+  trap '[[ ${FUNCNAME[0]} != site_prepare || $BASH_SUBSHELL != 0 ]] ||
+    set_up_failed "$BASH_COMMAND"' ERR
+  site_prepare
+  trap - ERR
+  set +Eu -eo pipefail
+  ! choose_python || return 0
   echo "No Python here has visplan. In $VISPLAN_SITE, set PYTHON or activate it in prepare." >&2
   exit 2
 }
@@ -78,12 +88,31 @@ launch() {
     --module visplan "$@"
 }
 
-# Runs a command that can resume. On Slurm's warning, has it save its work, and queues the job again.
+# Runs a command that cannot resume. Another turn would get no further, so it takes none.
+once() {
+  # On scancel the command gets a SIGTERM too, and needs this shell to wait for it.
+  trap : TERM
+  "$@" &
+  local child=$!
+  while kill -0 $child 2>/dev/null; do
+    if [ -n "$warned" ]; then
+      echo "Near the time limit: job $SLURM_JOB_ID saves no progress before it ends, so it does" \
+        "not queue again. If Slurm stops it, raise TIME in $VISPLAN_SITE." >&2
+      warned=
+    fi
+    wait $child || true
+  done
+  wait $child
+}
+
+# Runs a command that can resume. On Slurm's warning, has it save its work. If any work was saved
+# in this turn, the job queues again.
 resumable() {
   export VISPLAN_STOP_FILE=$VISPLAN_LOGS/.stop-$SLURM_JOB_ID
-  rm -f -- "$VISPLAN_STOP_FILE"
-  local warned= status=0 deadline
-  trap 'warned=yes' USR1
+  export VISPLAN_PROGRESS_FILE=$VISPLAN_LOGS/.progress-$SLURM_JOB_ID
+  export VISPLAN_WARNING_SECONDS=$WARNING_SECONDS
+  rm -f -- "$VISPLAN_STOP_FILE" "$VISPLAN_PROGRESS_FILE"
+  local progress= status=0 deadline
   # On scancel or pre-emption the command gets a SIGTERM too, and needs this shell to wait for it.
   trap 'touch -- "$VISPLAN_STOP_FILE"' TERM
   "$@" &
@@ -98,11 +127,20 @@ resumable() {
     while kill -0 $child 2>/dev/null && ((SECONDS < deadline)); do sleep 0.2; done
   fi
   if kill -0 $child 2>/dev/null; then status=1; else wait $child || status=$?; fi
-  rm -f -- "$VISPLAN_STOP_FILE"
-  if [ -n "$warned" ] && ((status != 0)); then
+  [ ! -e "$VISPLAN_PROGRESS_FILE" ] || progress=yes
+  rm -f -- "$VISPLAN_STOP_FILE" "$VISPLAN_PROGRESS_FILE"
+  if [ -z "$warned" ] || ((status == 0)); then
+    return $status
+  fi
+  if [ -n "$progress" ]; then
     echo "Near the time limit: job $SLURM_JOB_ID queues again."
     # One task's own id is also the whole array's.
     scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+  else
+    echo "Near the time limit: job $SLURM_JOB_ID has made no progress since it last started, so" \
+      "it does not queue again. A turn must be long enough to load the model and the data, and to" \
+      "finish a step, a validation or a batch of attempts. Raise TIME in $VISPLAN_SITE, and" \
+      "submit it again." >&2
   fi
   return $status
 }

@@ -10,5 +10,4 @@ set -euo pipefail
 source "${VISPLAN_SLURM:?Submit this with slurm/submit.sh}/common.sh"
 prepare
 
-trap "" USR1
-exec "$PYTHON" -m visplan generate "$@"
+once "$PYTHON" -m visplan generate "$@"

@@ -9,5 +9,4 @@ set -euo pipefail
 source "${VISPLAN_SLURM:?Submit this with slurm/submit.sh}/common.sh"
 prepare
 
-trap "" USR1
-exec "$PYTHON" -m visplan sweep "$1" --report
+once "$PYTHON" -m visplan sweep "$1" --report

@@ -2,11 +2,13 @@
 # Submits one of the job scripts beside this one, with the settings of your site.env.
 #
 #   slurm/submit.sh generate maze --size 8 --count 10000 --out data/mazes
+#   slurm/submit.sh check editors/qwen-image-edit
 #   slurm/submit.sh train editors/qwen-image-edit train.lr=2e-4
 #   slurm/submit.sh --nodes=2 train editors/bagel
 #   slurm/submit.sh eval --model runs/bagel --data amaze-maze --out results/bagel
 #
 # Options before the job's name go to sbatch, written as --name=value. It prints the job's id.
+# It first validates the job's arguments and config, unless one option is --no-validation.
 set -euo pipefail
 
 refuse() {
@@ -21,6 +23,13 @@ VISPLAN_SITE=$(realpath -- "$site")
 export VISPLAN_SLURM VISPLAN_SITE
 gpus_asked=${GPUS-}
 source "$VISPLAN_SLURM/common.sh"
+[ "$gpus_asked" != 0 ] || GPUS=0
+
+# `visplan sweep` asks this, to estimate what its trials will cost.
+if [ "${1-}" = --print-site ]; then
+  printf '\n%s' "gpus=$GPUS" "cpus=$CPUS" "cpu_processes=$CPU_PROCESSES" "at_once=$CELLS_AT_ONCE"
+  exit
+fi
 
 # Adds the site's options to those of a job without GPUs, except the ones that are about GPUs.
 add_cpu_options() {
@@ -52,9 +61,42 @@ add_cpu_options() {
   done
 }
 
-given=()
+# Ends this script if the job would refuse its arguments. The site's `prepare` may copy data or need
+# a compute node. So it runs here only if they fail without it, as they do if it names a plugin.
+validate() {
+  local command=(-m visplan.studies.job_validation "$@") said status=0
+  local no_python=90 invalid=91
+  said=$(choose_python || exit $no_python; "$PYTHON" "${command[@]}" 2>&1 || exit $invalid) ||
+    status=$?
+  if ((status != 0)) && [ "$(declare -f site_prepare)" != "$idle_prepare" ]; then
+    local said_after status_after
+    # Not in a condition, where bash would let a line of `prepare` fail unnoticed.
+    set +e
+    said_after=$(prepare &>/dev/null; "$PYTHON" "${command[@]}" 2>&1 || exit $invalid)
+    status_after=$?
+    set -e
+    if ((status_after == 0 || status_after == invalid)); then
+      said=$said_after status=$status_after
+    fi
+  fi
+  if ((status == no_python)); then
+    echo "Warning: no Python on this node has visplan, so the job is not validated." >&2
+  elif ((status != 0)); then
+    refuse "$said"$'\n'"Nothing was submitted."
+  elif [ -n "$said" ]; then
+    echo "$said" >&2
+  fi
+}
+
+given=() validates=yes nodes=1 waits=
 while [[ ${1-} == -* ]]; do
   case $1 in
+    --nodes=*) nodes=${1#*=} ;;
+    -N*) nodes=${1#-N} ;;
+    --dependency=* | -d* | --begin=* | --hold | -H) waits=yes ;;
+  esac
+  case $1 in
+    --no-validation) validates= ;;
     --array=*)
       given+=("$1${CELLS_AT_ONCE:+%$CELLS_AT_ONCE}")
       # The limit is for a whole sweep, so its arrays take turns.
@@ -67,7 +109,8 @@ while [[ ${1-} == -* ]]; do
   shift
 done
 job=${1-}
-[ -f "$VISPLAN_SLURM/$job.sbatch" ] || refuse "Name a job: generate, train, eval, sweep or report."
+[ -f "$VISPLAN_SLURM/$job.sbatch" ] ||
+  refuse "Name a job: generate, check, train, eval, sweep or report."
 shift
 
 is_moved=
@@ -75,7 +118,22 @@ case $job in
   generate | report) is_moved=$CPU_PARTITION PARTITION=${CPU_PARTITION:-$PARTITION} GPUS=0 ;;
   *) CPU_SBATCH_OPTIONS=() ;;
 esac
-[ "$gpus_asked" != 0 ] || GPUS=0
+# A check is one process, so it takes one GPU of the site's type.
+if [[ $job == check && $GPUS != 0 ]]; then
+  GPUS=${GPUS%"${GPUS##*:}"}1
+fi
+
+if [ -n "$validates" ]; then
+  # Such a job may write the data or the model that this one names.
+  [ -z "$(squeue --me --noheader 2>/dev/null)" ] || waits=yes
+  each=${GPUS##*:}
+  [ "$each" != 0 ] || each=$CPU_PROCESSES
+  # Where sbatch's options may change the count, the job itself will judge it.
+  [[ $nodes =~ ^[0-9]+$ && $each =~ ^[0-9]+$ ]] || nodes=1 each=1
+  [[ " ${given[*]} ${SBATCH_OPTIONS[*]}" != *\ @(--gpus|--gres|-G)* ]] || each=1
+  validate $((10#$nodes * 10#$each)) "${waits:-no}" "$job" "$@"
+fi
+
 logs=$(realpath -m -- "${VISPLAN_LOGS:-slurm-logs}")
 mkdir -p -- "$logs"
 options=(--time="$TIME" --cpus-per-task="$CPUS" --signal="B:USR1@$WARNING_SECONDS")

@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # as in typing, which is slow to import
 if TYPE_CHECKING:
     from visplan.api import (
+        estimate_sweep,
         evaluate,
         evaluate_benchmarks,
         evaluate_checkpoints,
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Results",
     "UserError",
+    "estimate_sweep",
     "evaluate",
     "evaluate_benchmarks",
     "evaluate_checkpoints",

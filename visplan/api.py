@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from visplan.puzzles.example import Verdict
     from visplan.puzzles.settings import Split
     from visplan.solving.batch import Solution
+    from visplan.studies.cost import StudyCost
 
 PathLike = str | os.PathLike[str]
 
 _MOST_PICTURES = 20_000
 _MOST_SHOWN = 100
+_MOST_GPUS = 1024
 
 
 def generate(
@@ -63,25 +65,70 @@ def train(
     overrides: Mapping[str, Any] | Sequence[str] | None = None,
     grpo: bool = False,
     dry_run: bool = False,
+    gpus: int | None = None,
     verbose: bool = False,
 ) -> Path:
     """Trains a model, evaluates it and returns its run's folder. The same call again resumes.
 
     `config` is a shipped config's name, a YAML file or a dict. `overrides` changes its keys, as in
-    {"train.lr": 2e-4}. `grpo` and `dry_run` are the flags of `visplan train`.
+    {"train.lr": 2e-4}. `grpo`, `dry_run` and `gpus` are the flags of `visplan train`.
     """
     from visplan.training.config import load_config
 
     # A mistake in the config is reported before torch takes seconds to load.
     checked = load_config(config, overrides or (), "grpo" if grpo else None, out)
+    _check_gpus(gpus, dry_run)
     if dry_run:
-        from visplan.training.preflight.estimate import Estimate
+        from visplan.training.preflight.start_up import start_up_seconds
 
-        print(Estimate.of(checked).describe())
+        start_up_seconds()
+        from visplan.training.preflight.estimate import Estimator
+        from visplan.training.preflight.hardware import launched_resources
+
+        if os.environ.get("RANK", "0") == "0":
+            print(Estimator(launched_resources(gpus)).estimate(checked).describe())
         return checked.out
     from visplan.training import run
 
     return run.train(checked, lambda results: _present(results, verbose))
+
+
+def estimate_sweep(
+    study: PathLike,
+    *,
+    overrides: Mapping[str, Any] | Sequence[str] | None = None,
+    preset: str | None = None,
+    slurm: bool = False,
+    site: PathLike | None = None,
+    jobs: int = 1,
+    processes: int = 1,
+    gpus: int | None = None,
+) -> StudyCost:
+    """Returns what the unfinished trials of a study will cost, as `visplan sweep --dry-run` does.
+
+    `study` is a shipped study's name or a YAML file. The other arguments are that command's flags.
+    """
+    from visplan.common.settings import check_numbers
+    from visplan.studies.study import load_study
+    from visplan.studies.sweep import Sweep
+
+    _check_gpus(gpus, dry_run=True)
+    check_numbers(workers=jobs, processes=processes)
+    if min(jobs, processes) < 1:
+        raise UserError(f"jobs and processes must be 1 or more, not {jobs} and {processes}.")
+    planned = Sweep(load_study(str(study), overrides or (), preset))
+    if slurm or site:
+        return planned.cost_on_slurm(None if site is None else _path(site), gpus)
+    return planned.cost_here(jobs, processes, gpus)
+
+
+def _check_gpus(gpus: int | None, dry_run: bool) -> None:
+    if gpus is None:
+        return
+    if not dry_run:
+        raise UserError("--gpus is for --dry-run. A real run gets its GPUs from its launcher.")
+    if not (isinstance(gpus, int) and 0 <= gpus <= _MOST_GPUS):
+        raise UserError(f"gpus should be a whole number from 0 to {_MOST_GPUS:,}, not {gpus}.")
 
 
 def evaluate(

@@ -12,13 +12,13 @@ from visplan.studies.study import load_study
 from visplan.training.config import load_config, read_config, shipped_configs
 from visplan.training.dataloader import RunData
 from visplan.training.optim import lr_share
-from visplan.training.preflight.estimate import Estimate
+from visplan.training.preflight.model_size import size_of
 from visplan.training.resolving import resolve_config
 
 
 def resolved(name):
     config = load_config(name)
-    model = Estimate.of(config).model
+    model = size_of(config)[1].model
     return model, resolve_config(config, model, None)
 
 

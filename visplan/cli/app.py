@@ -38,7 +38,7 @@ app.command(solve.solve, sort_key=9)
 app.command(play.play, sort_key=10)
 
 
-def _app_for(arguments: Sequence[str]) -> App:
+def app_for(arguments: Sequence[str]) -> App:
     """A task's own flags are looked up only once it is named, which keeps `--help` quick."""
     match arguments:
         case ["generate", task, *_] if not task.startswith("-"):
@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:]
     try:
         with explaining_full_disk("a file"):
-            _app_for(arguments)(arguments, exit_on_error=False, print_error=False)
+            app_for(arguments)(arguments, exit_on_error=False, print_error=False)
     except (UserError, CycloptsError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -8,7 +8,8 @@ def check(config: str = "debug/flux2-klein", /, *overrides: str, grpo: bool = Fa
 
     It checks the versions, the GPU, access to the base model and the disk. Then it trains for a
     few steps, samples, saves and reloads, and prints the peak memory and the run's expected time.
-    The text can be pasted into a bug report. Downloaded weights stay in the Hugging Face cache.
+    The text can be pasted into a bug report. Downloaded weights stay in the Hugging Face cache, and
+    later dry runs use the speeds that it measured.
 
     Args:
         config: A YAML file, or the name of a shipped config. The default needs no download.

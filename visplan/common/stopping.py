@@ -1,5 +1,6 @@
 """Requests to stop, which long work honours at a point where nothing is lost."""
 
+import math
 import os
 import signal
 import threading
@@ -14,6 +15,8 @@ from visplan.common.parallel import exit_with_parent
 # Launchers do not pass SIGUSR1 on, and kill soon after a SIGTERM. A file reaches every node.
 STOP_FILE_VARIABLE = "VISPLAN_STOP_FILE"
 
+# A Slurm job sets these two. It queues itself again only if that file has appeared.
+_PROGRESS_FILE_VARIABLE, _WARNING_VARIABLE = "VISPLAN_PROGRESS_FILE", "VISPLAN_WARNING_SECONDS"
 _PARENT_VARIABLE = "VISPLAN_PARENT_PID"
 _POLL_SECONDS, _GRACE_SECONDS = 0.2, 120
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
@@ -66,6 +69,19 @@ def stop_requests(distributed: DistributedContext, at_once: bool = False) -> Ite
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def report_progress() -> None:
+    """Tells the Slurm job, if there is one, that work has been saved which a restart would keep."""
+    file = os.environ.get(_PROGRESS_FILE_VARIABLE)
+    if file:
+        with suppress(OSError):
+            Path(file).touch()
+
+
+def warning_seconds() -> float:
+    """Returns how long before its time limit this job is asked to stop. Elsewhere it is endless."""
+    return float(os.environ.get(_WARNING_VARIABLE) or math.inf)
 
 
 def ignore_stop_requests(_worker: int) -> None:

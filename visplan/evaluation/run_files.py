@@ -21,6 +21,7 @@ _NOT_LEARNT = ("seed", "out", "eval", "tracking")
 FREE_TRAIN_KEYS = {
     *("steps", "epochs", "schedule_steps", "checkpoint_every", "keep_checkpoints", "workers"),
     *("cache_gb", "accumulation", "sharded", "gradient_checkpointing", "compile", "attention"),
+    "checkpoint_minutes",
 }
 
 

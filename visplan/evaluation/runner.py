@@ -17,7 +17,7 @@ from visplan.common.errors import UserError, explaining_memory
 from visplan.common.parallel import batched
 from visplan.common.seeds import derive_seed
 from visplan.common.settings import Settings, as_list, check_choices, differences
-from visplan.common.stopping import StoppedError, stop_requests
+from visplan.common.stopping import StoppedError, report_progress, stop_requests
 from visplan.data.content import Content
 from visplan.data.sets import CachedSet, PuzzleSet
 from visplan.evaluation import results, writing
@@ -169,6 +169,8 @@ def _make_attempts(
                     record["seen_in_training"] = True
             if is_main:
                 files.append_json_lines(out / results.RECORDS, records)
+                if any(record["failure"] != "error" for record in records):
+                    report_progress()
                 bar.advance(task, len(records))
                 if turn == 0:
                     _announce_time(started, len(records), left - len(records))

@@ -64,13 +64,21 @@ def _start(trial: Trial, processes: int, environment: dict[str, str]) -> subproc
         )
 
 
+def threads_a_process(jobs: int, processes: int) -> int:
+    """Returns each process's part of the cores, unless the user has set their number."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return max(1, usable_cores() // (jobs * processes))
+
+
 def _environments(jobs: int, processes: int) -> list[dict[str, str]]:
     """Returns the environment that gives each job its own GPUs, and its part of the cores."""
     if jobs * processes == 1:
         return [{}]
     import torch
 
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // (jobs * processes)))
+    threads = str(threads_a_process(jobs, processes))
     count = torch.cuda.device_count()
     if not count:
         return [{"OMP_NUM_THREADS": threads, "ACCELERATE_USE_CPU": "true"}] * jobs

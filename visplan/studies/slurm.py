@@ -11,11 +11,43 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from visplan.common.errors import UserError
 from visplan.training.config import shipped_folder
 
 _USUAL_ARRAY_SIZE = 1001  # Slurm's default MaxArraySize
+
+
+class Site(NamedTuple):
+    """What a site file gives each trial."""
+
+    gpus: int
+    gpu_type: str  # empty if it names none
+    cpus: int
+    cpu_processes: int
+    trials_at_once: int | None
+
+
+def has_site(site: Path | None) -> bool:
+    """Says whether a site file has been named, or lies in the current folder."""
+    return bool(site or os.environ.get("VISPLAN_SITE")) or Path("site.env").is_file()
+
+
+def read_site(site: Path | None) -> Site:
+    """Returns the settings as a job would read them. It does not need Slurm."""
+    lines = _run_submit_script(["--print-site"], site, {}).splitlines()
+    values = dict(line.split("=", 1) for line in lines[-4:])
+    gpu_type, _, gpus = values["gpus"].rpartition(":")
+    try:
+        at_once = int(values["at_once"] or 0) or None  # to Slurm, 0 is no limit either
+        cpu_processes = max(1, int(values["cpu_processes"]))
+        return Site(int(gpus), gpu_type, int(values["cpus"]), cpu_processes, at_once)
+    except ValueError as error:
+        raise UserError(
+            "In the site file, GPUS, CPUS, CPU_PROCESSES and CELLS_AT_ONCE must be numbers. "
+            "GPUS may also be a type and a number, such as h100:8."
+        ) from error
 
 
 def submit_trials(
@@ -69,18 +101,30 @@ def _submit(
     """Returns the job's id."""
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Use a login node, or leave --slurm out.")
-    environment = os.environ | {
+    variables = {
         "VISPLAN_PYTHON": sys.executable,
         "VISPLAN_LOGS": str(plan.parent / "logs"),
         "VISPLAN_EARLIER_ARRAY": earlier_array,
     }
+    # The sweep has checked every trial's config already.
+    try:
+        printed = _run_submit_script(["--no-validation", *arguments], site, variables)
+    except UserError as error:
+        raise UserError(f"The job was not submitted. {error}") from None
+    return printed.split()[-1].partition(";")[0]
+
+
+def _run_submit_script(
+    arguments: Sequence[str | Path], site: Path | None, variables: dict[str, str]
+) -> str:
+    environment = os.environ | variables
     if site:
         environment["VISPLAN_SITE"] = str(site)
     command = ["bash", shipped_folder("slurm") / "submit.sh", *arguments]
     done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
     if done.returncode:
-        raise UserError(f"The job was not submitted. {done.stderr.strip()}")
-    return done.stdout.split()[-1].partition(";")[0]
+        raise UserError(done.stderr.strip())
+    return done.stdout
 
 
 def _largest_array() -> int:

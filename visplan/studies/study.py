@@ -14,11 +14,12 @@ from visplan.common.errors import UserError, suggestion
 from visplan.common.seeds import digest
 from visplan.common.settings import Settings, Several, as_list
 from visplan.training.config import (
+    Overrides,
     RunConfig,
     Section,
     find_config,
     read_config,
-    read_override,
+    read_overrides,
     with_setting,
 )
 from visplan.training.run_folder import RunFolder
@@ -157,7 +158,7 @@ def _name_of(labels: Mapping[str, str], seed: int) -> str:
     return name if is_clear else f"{plain}_{digest(*labels.values(), seed)[:8]}"
 
 
-def load_study(name: str, overrides: Sequence[str] = (), preset: str | None = None) -> Study:
+def load_study(name: str, overrides: Overrides = (), preset: str | None = None) -> Study:
     """An override that names no key of the study goes to every trial's training config."""
     path = find_config(name, studies=True)
     values = read_config(path)
@@ -168,7 +169,7 @@ def load_study(name: str, overrides: Sequence[str] = (), preset: str | None = No
             raise UserError(f"{name} has no preset '{preset}'. {hint}")
         changed = presets[preset] or {}
         values |= changed | {"set": (values.get("set") or {}) | (changed.get("set") or {})}
-    for key, value in map(read_override, overrides):
+    for key, value in read_overrides(overrides):
         section, _, inner = key.partition(".")
         if section not in Study.model_fields:
             section, inner = "last", key

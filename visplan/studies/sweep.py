@@ -1,27 +1,34 @@
 """`visplan sweep`: a study's folder, the trials that have still to run, and its report."""
 
 import glob
+import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from visplan.common import files
 from visplan.common.console import notice, warn
 from visplan.common.errors import UserError, check_format
+from visplan.common.offline import without_network
 from visplan.common.outputs import OutputFolder
 from visplan.studies import slurm
 from visplan.studies.local import run_trials
 from visplan.studies.status import status_of
 from visplan.studies.study import Study, Trial, load_study
 from visplan.training.changed_inputs import CurrentInputs
+from visplan.training.preflight.start_up import start_up_seconds
+
+if TYPE_CHECKING:
+    from visplan.studies.cost import StudyCost
 
 FORMAT = 1
 
 _MARKER = "sweep.json"
 _PLAN = "study.yaml"  # the study as it was last started, with its base config. Slurm jobs read it
 _MARKER_KEYS = ("slurm_array", "slurm_arrays")
+_SET_UP_SECONDS = 60
 
 
 class Sweep:
@@ -41,14 +48,53 @@ class Sweep:
             return self.report()
 
     def run_trial(self, number: int, processes: int) -> bool:
-        if not (0 <= number < len(self._trials) and (self._out / _PLAN).exists()):
-            raise UserError(f"{self._out} has no trial {number}. Submit the study with --slurm.")
+        last = len(self._trials) - 1
+        if not 0 <= number <= last:
+            raise UserError(f"The study has no trial {number}. Its trials are 0 to {last}.")
         trial = self._trials[number]
         if not self._is_finished(trial):
+            self._set_up_for(trial)
             self._folder.recognise(_MARKER, _MARKER_KEYS, self._own_files())
             self._write_config(trial)
             run_trials([trial], 1, processes)
         return self._is_finished(trial)
+
+    def _set_up_for(self, trial: Trial) -> None:
+        """Sets the folder up, unless a sweep has. Another trial may be doing so at this moment."""
+        deadline = time.monotonic() + _SET_UP_SECONDS
+        while not (trial.config_file.exists() and self._folder.has_written(self._name(trial.log))):
+            try:
+                with files.claimed(self._out):
+                    self._prepare()
+                return
+            except UserError as error:
+                if "Another command" not in str(error) or time.monotonic() > deadline:
+                    raise
+
+    def cost_here(self, jobs: int, processes: int, gpus: int | None) -> "StudyCost":
+        """Estimates the unfinished trials, as `run` would run them. It writes nothing."""
+        start_up_seconds()
+        from visplan.studies.cost import cost_of_study, local_resources
+
+        left, resources = self._unfinished_offline(), local_resources(jobs, processes, gpus)
+        return cost_of_study(self._study, left, len(self._trials) - len(left), resources, jobs)
+
+    def cost_on_slurm(self, site_file: Path | None, gpus: int | None = None) -> "StudyCost":
+        """Estimates the unfinished trials, as `submit` would queue them. It writes nothing."""
+        site = slurm.read_site(site_file) if slurm.has_site(site_file) else None
+        start_up_seconds()
+        from visplan.studies.cost import cluster_resources, cost_of_study
+
+        left, resources = self._unfinished_offline(), cluster_resources(site, gpus)
+        at_once = (site and site.trials_at_once) or len(left)
+        return cost_of_study(self._study, left, len(self._trials) - len(left), resources, at_once)
+
+    def _unfinished(self) -> dict[int, Trial]:
+        return {n: trial for n, trial in enumerate(self._trials) if not self._is_finished(trial)}
+
+    def _unfinished_offline(self) -> dict[int, Trial]:
+        with without_network():
+            return self._unfinished()
 
     def submit(self, site: Path | None) -> None:
         """Submits the unfinished trials as arrays, and the report as a job that waits for them."""
@@ -57,6 +103,11 @@ class Sweep:
             if not numbers:
                 self.report()
                 return
+            slurm.read_site(site)  # so that a mistake there shows before the estimate is made
+            try:
+                print(self.cost_on_slurm(site).summary, flush=True)
+            except UserError as error:  # an earlier job may yet write what a trial lacks
+                warn(f"There is no estimate of the cost. {error}")
             arrays: dict[str, int] = {}
             for job, first_trial in slurm.submit_trials(self._out / _PLAN, site, numbers):
                 arrays[job] = first_trial
@@ -101,7 +152,7 @@ class Sweep:
             raise UserError(f"Slurm still has job {jobs} for {self._out}. Wait, or `scancel` it.")
         files.write_json(self._out / _MARKER, {"format": FORMAT})
         self._folder.write(_PLAN, _yaml(self._study.model_dump(mode="json")))
-        waiting = {n: trial for n, trial in enumerate(self._trials) if not self._is_finished(trial)}
+        waiting = self._unfinished()
         # All here, so that trials on several nodes need not add to the folder's list of files.
         for trial in waiting.values():
             self._write_config(trial)

@@ -25,6 +25,7 @@ FORMAT = 1
 Weights = dict[str, torch.Tensor]
 
 _WEIGHTS, _STATE, _PROGRESS = CHECKPOINT_FILES
+_TEMPORARY = "temporary"  # a key of progress.json, in a checkpoint that the clock asked for
 DAMAGE = (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError, UserError)
 
 
@@ -59,6 +60,13 @@ def _as_tensor(numbers: frozenset[int]) -> torch.Tensor:
     return torch.from_numpy(np.array(sorted(numbers), "<u8"))
 
 
+def _is_temporary(folder: Path) -> bool:
+    try:
+        return _TEMPORARY in read_json(folder / _PROGRESS)
+    except UserError:
+        return False
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder, self._outputs = folder, OutputFolder(folder.parent)
@@ -78,14 +86,25 @@ class Checkpoints:
     def _best(self, step: int) -> Path:
         return self._folder / f"best-{step:08}"
 
-    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+    def save(self, checkpoint: Checkpoint, keep: int, is_temporary: bool = False) -> None:
+        """Saves a checkpoint, and deletes all but the last `keep`.
+
+        A temporary one lasts until the next is saved, and is not counted. So the checkpoints that
+        a run ends with do not depend on how fast it was.
+        """
+        values = {"format": FORMAT, **asdict(checkpoint.progress)}
+        if is_temporary:
+            values[_TEMPORARY] = True
         with self._written(self._folder / f"step-{checkpoint.progress.step:08}") as folder:
             save_file(checkpoint.weights, folder / _WEIGHTS)
             keys = checkpoint.training_keys
             seen = {"seen": _as_tensor(keys.keys), "seen_pictures": _as_tensor(keys.pictures)}
             torch.save(checkpoint.state | seen, folder / _STATE)
-            write_json(folder / _PROGRESS, {"format": FORMAT, **asdict(checkpoint.progress)})
-        self._outputs.remove(*map(self._name, self._ours("step")[:-keep]))
+            write_json(folder / _PROGRESS, values)
+        ours = self._ours("step")
+        lasting = [path for path in ours if not _is_temporary(path)]
+        kept = {*lasting[-keep:], *ours[-1:]}
+        self._outputs.remove(*(self._name(path) for path in ours if path not in kept))
         with suppress(UserError):  # beside a damaged checkpoint, no best weights are deleted
             needed = {read_json(path / _PROGRESS).get("best_step") for path in self._saved("step")}
             unneeded = (path for path in self._ours("best") if step_of(path) not in needed)
@@ -120,6 +139,7 @@ class Checkpoints:
         except UserError:
             return None
         check_format(values.pop("format", None), FORMAT, str(folder))
+        values.pop(_TEMPORARY, None)
         progress = Progress(**values)
         try:
             if progress.best_step:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from visplan.training.algorithm import Algorithm
 
 _MAX_BYTES = 2**20
+_CHECKPOINT_MINUTES = 15
 # Python values become those that a file could hold: paths and NumPy's numbers become text.
 _plain = partial(to_jsonable_python, fallback=str)
 # On a GPU the trainer chooses these, unless the config does. On a CPU, `auto` is their default.
@@ -82,6 +83,10 @@ class TrainSettings(Settings):
     steps: NonNegativeInt  # optimizer steps; 0 evaluates the model as it is
     epochs: PositiveFloat | None = None  # of a fixed training set; the run stops at the sooner
     checkpoint_every: PositiveInt = 500
+    # A checkpoint is also saved after so many minutes without one.
+    checkpoint_minutes: PositiveFloat | None = Field(
+        _CHECKPOINT_MINUTES, exclude_if=lambda minutes: minutes == _CHECKPOINT_MINUTES
+    )
     keep_checkpoints: PositiveInt = 2
     batch_size: PositiveInt = 8  # the global batch size, over all processes and micro-batches
     repeats: PositiveInt = 1  # steps for which each sample stays in the batch
@@ -339,12 +344,16 @@ def read_config(path: Path, overrides: Overrides = ()) -> dict[str, Any]:
 
 
 def _with_overrides(values: dict[str, Any], overrides: Overrides) -> dict[str, Any]:
-    """They are `key=value` texts, or a dict from dotted keys to values."""
+    for key, value in read_overrides(overrides):
+        values = with_setting(values, key, value)
+    return values
+
+
+def read_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
+    """Returns the keys and values of `key=value` texts, or of a dict with dotted keys."""
     listed = [overrides] if isinstance(overrides, str) else overrides
     pairs = listed.items() if isinstance(listed, Mapping) else map(read_override, listed)
-    for key, value in pairs:
-        values = with_setting(values, key, _plain(value))
-    return values
+    return [(key, _plain(value)) for key, value in pairs]
 
 
 def read_override(override: str) -> tuple[str, Any]:

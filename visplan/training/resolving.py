@@ -5,8 +5,15 @@ import math
 from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.models.metadata import as_trained
 from visplan.models.model import Model
-from visplan.training.config import RunConfig
+from visplan.training.config import RunConfig, TrainSettings
 from visplan.training.run_folder import StoredRun
+
+
+def steps_to_take(train: TrainSettings, epoch_size: int | None) -> int:
+    """Returns the sooner of `train.steps` and the end of `train.epochs`."""
+    if not (train.epochs and epoch_size):
+        return train.steps
+    return min(train.steps, math.ceil(train.epochs * epoch_size * train.repeats / train.batch_size))
 
 
 def resolve_config(
@@ -18,9 +25,7 @@ def resolve_config(
 ) -> RunConfig:
     """A run that resumes keeps the defaults that it began with, which may have changed since."""
     train, values = config.train, config.as_dict()
-    steps = train.steps
-    if train.epochs and epoch_size:
-        steps = min(steps, math.ceil(train.epochs * epoch_size * train.repeats / train.batch_size))
+    steps = steps_to_take(train, epoch_size)
     values["train"] |= {"steps": steps, "sharded": config.is_sharded(distributed)}
 
     own_objective, own_sampler = config.objective, config.sampler

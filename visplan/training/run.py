@@ -11,6 +11,7 @@ from accelerate.state import AcceleratorState
 from visplan.common.console import notice
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError, explaining_memory
+from visplan.common.stopping import report_progress
 from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import results_of_tests
 from visplan.models.devices import device_name
@@ -133,14 +134,20 @@ def opened(folder: RunFolder, distributed: DistributedContext) -> Iterator[Store
             folder.mark()
             stored = folder.stored_run()
         stored = distributed.broadcast(stored)
-        # accelerate keeps one precision for the whole process, and a notebook may run several.
-        AcceleratorState._reset_state()
-        torch.set_flush_denormal(True)  # numbers near zero slow a CPU down severalfold
-        try:
+        with fresh_accelerator():
             yield stored
-        finally:
-            torch.set_flush_denormal(False)
-            AcceleratorState._reset_state()
+
+
+@contextmanager
+def fresh_accelerator() -> Iterator[None]:
+    """accelerate keeps one precision for the whole process, and a notebook may run several."""
+    AcceleratorState._reset_state()
+    torch.set_flush_denormal(True)  # numbers near zero slow a CPU down severalfold
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        AcceleratorState._reset_state()
 
 
 def save_final(
@@ -162,6 +169,7 @@ def save_final(
         base.model.save_processor(written)
         (output.training_keys | base.training_keys).write(written)
         metadata.model_copy(update=steps).write(written)
+    report_progress()
     notice(f"Saved the weights of step {output.weights_step} in {folder.final}.")
 
 

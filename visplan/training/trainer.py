@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from visplan.common.console import progress_bar
 from visplan.common.distributed import DistributedContext
-from visplan.common.stopping import StoppedError, StopRequests, stop_requests
+from visplan.common.stopping import (
+    StoppedError,
+    StopRequests,
+    report_progress,
+    stop_requests,
+    warning_seconds,
+)
 from visplan.models.metadata import TrainingKeys
 from visplan.models.model import Model
 from visplan.training import fsdp
@@ -59,6 +65,7 @@ class Trainer:
         self._trained_on = TrainingKeys()
         self._newly_trained_on: list[TrainingKeys] = []  # by this process, since the checkpoint
         self._resume()
+        self._saved_progress, self._saved_at = replace(self.progress), time.monotonic()
 
     def _resume(self) -> None:
         # The main process goes first, because it may rename a damaged checkpoint.
@@ -104,6 +111,8 @@ class Trainer:
                 bar.update(task, advance=1, description=f"Training, {shown} {metrics[shown]:.5f}")
                 progress.owes_validation = self._validates_at(progress.step)
                 self._validate_and_save(stop, save=progress.step % settings.checkpoint_every == 0)
+                if self._is_time_to_save(seconds):
+                    self._save_checkpoint(is_temporary=True)
         if self.stopped_early:
             self.logger.notice(f"Stopping early at step {progress.step}: validation has not risen.")
         return self._best_weights()
@@ -128,6 +137,16 @@ class Trainer:
         if stop_status:
             raise StoppedError(f"Stopped, with step {self.progress.step} saved.", stop_status)
 
+    def _is_time_to_save(self, step_seconds: float) -> bool:
+        """Says whether the clock asks for a checkpoint. The main process's clock holds for all."""
+        minutes = self.config.train.checkpoint_minutes
+        if minutes is None or self.progress == self._saved_progress:
+            return False
+        is_overdue = time.monotonic() - self._saved_at >= 60 * minutes
+        # After Slurm's warning, a step as long as this one might not end in time to be saved.
+        is_long = step_seconds > warning_seconds() / 2
+        return self.distributed.broadcast(is_overdue or is_long)
+
     def _validates_at(self, step: int) -> bool:
         return self.data.validates and step % self.config.validation.every == 0
 
@@ -150,14 +169,17 @@ class Trainer:
                 self._checkpoints.save_best(progress.step, weights)
             self.distributed.wait()
 
-    def _save_checkpoint(self) -> None:
+    def _save_checkpoint(self, is_temporary: bool = False) -> None:
         self._trained_on = self._trained_on.union(self.distributed.gather(self._newly_trained_on))
         self._newly_trained_on = []
         checkpoint = self.state.checkpoint(replace(self.progress), self._trained_on)
         if self.distributed.is_main_process:
-            self._checkpoints.save(checkpoint, self.config.train.keep_checkpoints)
+            self._checkpoints.save(checkpoint, self.config.train.keep_checkpoints, is_temporary)
+            if self.progress != self._saved_progress:
+                report_progress()
         # A launcher kills every process as soon as one has gone.
         self.distributed.wait()
+        self._saved_progress, self._saved_at = replace(self.progress), time.monotonic()
 
     def _best_weights(self) -> TrainOutput:
         best, last = self.progress.best_step, self.progress.step

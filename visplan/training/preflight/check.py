@@ -21,6 +21,7 @@ from visplan.common.errors import UserError, explaining_memory
 from visplan.common.stopping import StoppedError
 from visplan.common.versions import installed_version, software_versions
 from visplan.training.config import RunConfig, load_config
+from visplan.training.preflight.start_up import start_up_seconds
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 _SECRET_TEXT = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=://)[^/\s]+(?=@)")
@@ -126,6 +127,7 @@ def _versions() -> str:
 
 
 def _imports() -> str:
+    start_up_seconds()
     import visplan.training.preflight.short_run  # noqa: F401
 
     return "torch and the training libraries load."

@@ -1,6 +1,5 @@
 """A few real steps of a run, in a temporary folder. Each method is a part of `visplan check`."""
 
-import math
 import os
 import resource
 import shutil
@@ -14,13 +13,12 @@ from tempfile import TemporaryDirectory
 import torch
 from accelerate.utils.memory import clear_device_cache
 from huggingface_hub import constants
-from rich import filesize
 
 from visplan.common import files
 from visplan.common.console import duration
 from visplan.common.distributed import SINGLE_PROCESS
 from visplan.common.errors import UserError
-from visplan.evaluation.predictors import ask, load_predictor
+from visplan.evaluation.predictors import load_predictor
 from visplan.evaluation.records import judged
 from visplan.models.loading import ModelSource
 from visplan.models.metadata import TrainingKeys
@@ -29,7 +27,10 @@ from visplan.training import model_setup, run
 from visplan.training.checkpoints import Checkpoints
 from visplan.training.config import RunConfig
 from visplan.training.logger import MetricsLogger
-from visplan.training.preflight.estimate import Estimate
+from visplan.training.preflight import measurements, timing
+from visplan.training.preflight.cost import size_text
+from visplan.training.preflight.estimate import Estimate, Estimator
+from visplan.training.preflight.hardware import Resources, has_gpu
 from visplan.training.resolving import resolve_config
 from visplan.training.run_folder import RunFolder
 from visplan.training.starting_point import StartingPoint
@@ -37,6 +38,7 @@ from visplan.training.trainer import Trainer, TrainOutput
 
 _STEPS = 5
 _WARM_UP_STEPS = 2  # which compile, and start the data loader's workers
+_ENCODED_PAIRS = 9
 
 
 class ShortRun:
@@ -46,7 +48,7 @@ class ShortRun:
         self._given, self._cleanup = config, cleanup
         self._estimate: Estimate | None = None
         self._output: TrainOutput | None = None
-        self._attempt_seconds: float | None = None
+        self._stored_in: Path | None = None  # the folder with the measured speeds
 
     def access(self) -> str:
         """It fetches a Hub model's config files, which are gated as its weights are."""
@@ -55,8 +57,11 @@ class ShortRun:
         return f"{place} ({model_setup.family_for(self._given).__name__})"
 
     def estimate(self) -> str:
-        self._estimate = Estimate.of(self._given)
-        return self._estimate.describe()
+        self._estimate = self._estimated()
+        return self._estimate.describe_model()
+
+    def _estimated(self) -> Estimate:
+        return Estimator(Resources(gpus=1 if has_gpu() else 0)).estimate(self._given)
 
     def disk(self) -> str:
         config, place = self._given, _nearest_folder(self._given.out)
@@ -66,26 +71,23 @@ class ShortRun:
             raise UserError(f"Cannot write in {place}: {error.strerror}. Change `out`.") from error
         free = shutil.disk_usage(place).free
         if self._estimate is None:
-            return f"{_size(free)} free in {place}. Without the model, what it needs is unknown."
-        model, needed = self._estimate.model, self._estimate.disk_bytes()
-        text = f"{_size(free)} free in {place}, and the run needs about {_size(needed)}."
-        if model.has_encoders and config.train.cache_gb:
-            text += f" Its cache takes up to {config.train.cache_gb:g} GB more (train.cache_gb)."
+            return (
+                f"{size_text(free)} free in {place}. Without the model, what it needs is unknown."
+            )
+        needed = sum(self._estimate.disk_bytes())
+        text = f"{size_text(free)} free in {place}, and the run needs about {size_text(needed)}."
         if needed > free:
             raise UserError(f"{text} Free some space, or change `out`.")
-        return text + _room_for_download(config, 2 * parameter_count(model))
+        return text + _room_for_download(config, 2 * self._estimate.run.model.parameters)
 
     def open_data(self) -> str:
         self._data = data = run.open_run_data(self._given)
         data.training_example(0)
-        self._puzzles = data.test or data.validation
-        self._validated = len(data.validation or ())
-        self._tested = sum(map(len, data.test_sets.values()))
+        validated, tested = len(data.validation or ()), sum(map(len, data.test_sets.values()))
+        self._estimate = self._estimated()  # any data from the Hub has only now been downloaded
         data.validation = data.validation_pairs = None  # or the trainer would go through them all
         train = f"{data.epoch_size:,}" if data.epoch_size else "an endless stream of"
-        return (
-            f"{train} training puzzles, {self._validated:,} to validate, {self._tested:,} to test"
-        )
+        return f"{train} training puzzles, {validated:,} to validate, {tested:,} to test"
 
     def load(self) -> str:
         started = time.perf_counter()
@@ -95,7 +97,7 @@ class ShortRun:
         start = StartingPoint(given, None, SINGLE_PROCESS)
         self._base = start.load()
         whole = resolve_config(start.config, self._base.model, epoch_size=self._data.epoch_size)
-        self._all_steps, self._config = whole.train.steps, _shortened(whole)
+        self._config = _shortened(whole)
         model = model_setup.make_trainable(self._base.model, self._config)
         model.to(model.placement.device)
         return (
@@ -117,33 +119,49 @@ class ShortRun:
         trainer = Trainer(config, model, self._data, logger, SINGLE_PROCESS)
         self._output = trainer.train()
         rows = files.read_json_lines(self._folder.metrics)
-        self._step_seconds = statistics.median(row["seconds"] for row in rows[_WARM_UP_STEPS:])
+        step_seconds = statistics.median(row["seconds"] for row in rows[_WARM_UP_STEPS:])
+        self._record_training(step_seconds / config.train.batch_size)
         plan = trainer.state.backward.describe()
         steps = f"{len(rows)} steps in {plan}" if plan else f"{len(rows)} steps"
         return (
-            f"{config.train.batch_size / self._step_seconds:.2f} samples a second. "
+            f"{config.train.batch_size / step_seconds:.2f} samples a second. "
             f"Peak memory: {_peak_memory(model.device)}.\n"
             f"{steps}. The first took {duration(rows[0]['seconds'])}, "
             f"and the last had a loss of {rows[-1]['loss']:.4g}."
         )
 
+    def _record_training(self, sample_seconds: float) -> None:
+        """These steps encoded their samples, which a run with a cache does only once."""
+        assert self._estimate is not None
+        workload, data, train = self._estimate.run, self._data, self._config.train
+        first_unseen = _STEPS * train.batch_size
+        unseen = map(data.training_example, range(first_unseen, first_unseen + _ENCODED_PAIRS))
+        examples = list(map(data.prompt_format.example, unseen))
+        encoding = timing.time_encoding(self._base.model, examples)
+        uses = train.repeats * getattr(self._config.algorithm_settings, "generations", 1)
+        # The floor is for a timing that other work on the machine has disturbed.
+        seconds = max(sample_seconds - encoding / uses, sample_seconds / 10)
+        self._stored_in = self._estimate.speeds.record(
+            measurements.training_key(workload),
+            workload,
+            workload.train.examples,
+            seconds,
+            encoding,
+        )
+
     def sample(self) -> str:
-        """Answers one batch, with k attempts at each puzzle, as in an evaluation."""
-        settings, data = self._config.eval, self._data
-        examples = []
-        for number in range(settings.batch_size):
-            index = number // settings.k
-            if self._puzzles:
-                examples.append(self._puzzles[index % len(self._puzzles)])
-            else:
-                examples.append(data.prompt_format.example(data.training_example(index)))
-        model, started = self._base.model.eval(), time.perf_counter()
-        replies = ask(model, examples, range(len(examples)))
-        self._attempt_seconds = (time.perf_counter() - started) / len(examples)
-        for example, reply in zip(examples, replies, strict=True):
-            judged(example, 0, reply)
+        """Answers a batch of typical puzzles, with k attempts at each, as in an evaluation."""
+        assert self._estimate is not None
+        workload, model, settings = self._estimate.run, self._base.model, self._config.eval
+        puzzles = next(iter(workload.tests.values()), workload.validation or workload.train)
+        timed = timing.time_attempts(model, puzzles.examples, settings, settings.batch_size)
+        if not puzzles.holds_pairs:
+            for example, reply in zip(timed.examples, timed.replies, strict=True):
+                judged(example, 0, reply)
+        key = measurements.sampling_key(workload)
+        self._stored_in = self._estimate.speeds.record(key, workload, timed.examples, timed.seconds)
         return (
-            f"{len(replies)} attempts at once, {self._attempt_seconds:.3g} seconds each. "
+            f"{len(timed.replies)} attempts at once, {timed.seconds:.3g} seconds each. "
             f"Peak memory so far: {_peak_memory(model.device)}."
         )
 
@@ -169,17 +187,12 @@ class ShortRun:
         return "The saved model opens and answers."
 
     def expected_time(self) -> str:
-        steps, config = self._all_steps, self._given
-        step_seconds = self._step_seconds * config.train.batch_size / self._config.train.batch_size
-        seconds = {f"{steps:,} steps": steps * step_seconds}
-        if self._attempt_seconds:
-            validations = math.ceil(steps / config.validation.every)
-            seconds["validation"] = validations * self._validated * self._attempt_seconds
-            seconds["the test"] = self._tested * config.eval.k * self._attempt_seconds
-            if config.model.base and config.eval.base:
-                seconds["the base's test"] = seconds["the test"]
-        listed = ", ".join(f"{duration(each)} for {name}" for name, each in seconds.items() if each)
-        return f"Expected time in one process: about {duration(sum(seconds.values()))} ({listed})."
+        assert self._estimate is not None
+        cost = self._estimate.cost()
+        text = f"Expected time of {cost.steps:,} steps in one process: {cost.describe_time()}."
+        if self._stored_in:
+            text += f"\nDry runs will use these speeds, which are kept in {self._stored_in}."
+        return text
 
 
 def _shortened(config: RunConfig) -> RunConfig:
@@ -198,7 +211,8 @@ def _room_for_download(config: RunConfig, least: int) -> str:
         return ""
     place = _nearest_folder(Path(constants.HF_HUB_CACHE))
     free = shutil.disk_usage(place).free
-    text = f"The weights are still to be downloaded: at least {_size(least)}, of {_size(free)} free"
+    text = f"The weights are still to be downloaded: at least {size_text(least)}, "
+    text += f"of {size_text(free)} free"
     if least > free:
         raise UserError(f"{text} in {place}. Set HF_HOME to a larger disk.")
     return f"\n{text} in {place}."
@@ -211,15 +225,11 @@ def _nearest_folder(path: Path) -> Path:
 
 def _peak_memory(device: torch.device) -> str:
     unit = 1 if sys.platform == "darwin" else 1024
-    ram = f"{_size(unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)} of RAM"
+    ram = f"{size_text(unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)} of RAM"
     if device.type != "cuda":
         return ram
-    return f"{_size(torch.cuda.max_memory_allocated(device))} on the GPU, {ram}"
+    return f"{size_text(torch.cuda.max_memory_allocated(device))} on the GPU, {ram}"
 
 
 def _folder_size(folder: Path) -> str:
-    return _size(sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))
-
-
-def _size(count: float) -> str:
-    return filesize.decimal(round(count))
+    return size_text(sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))
