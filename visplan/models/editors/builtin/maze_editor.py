@@ -140,7 +140,7 @@ class MazeEditor(editor.BuiltinEditor):
     @classmethod
     def create(cls, architecture: Any) -> Self:
         network = GatedEditorModel(**architecture.model_dump())
-        network.pen_ink.data = 1 - torch.tensor(_PENS["blue"]) / 255
+        network.pen_ink.data.copy_(1 - torch.tensor(_PENS["blue"]) / 255)
         return cls(network)
 
     @classmethod
