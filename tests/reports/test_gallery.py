@@ -13,6 +13,7 @@ from visplan.evaluation.results import Results
 from visplan.models.interface import Reply
 from visplan.reports import gallery, report_figures
 from visplan.reports.comparison import by_test_set
+from visplan.reports.leaderboard import leaderboard
 from visplan.reports.page import write_page
 
 LONG = "a-model-with-a-name_" + "that_never_breaks" * 4
@@ -162,6 +163,22 @@ def test_the_puzzles_that_the_first_release_kept_are_still_shown():
         assert card.picture
         assert {"Prompt", "Reply"} <= card.texts.keys()
         assert ("Solution" in card.texts) != card.record["solved"]
+
+
+def test_cards_and_the_csv_say_which_answers_were_read_from_prose(tmp_path):
+    mazes = generated(question="path", size=4, count=4, cell_px=16)
+
+    def reply(example):
+        if example.id == mazes[0].id:
+            return f"I would go {example.target_text}, and that reaches the goal."
+        return f"Answer: {example.target_text}"
+
+    results(tmp_path, "writer", reply, mazes, k=1)
+    stored = Results.read(tmp_path)
+    write_page(stored, mazes)
+    assert (tmp_path / "report.html").read_text().count("<small>Read from prose: ") == 1
+    (row,) = csv.DictReader(leaderboard(by_test_set({"writer": stored})).csv().splitlines())
+    assert row["Read from prose"] == "25.0"
 
 
 def test_a_baseline_is_known_under_any_name(monkeypatch, tmp_path):

@@ -159,7 +159,7 @@ def test_splitting_loses_no_value_however_wide_or_long_the_table(typeset, tmp_pa
     wide, long, plain = saved(tables, tmp_path)
     assert typeset([wide, long, plain]) == []
     for path, own in ((wide, rows[::3]), (long, rows[::7])):
-        printed = re.findall(r"& (\d{4,}\.5) &", path.read_text())
+        printed = re.findall(r"\d{4,}\.5", path.read_text())
         assert sorted(map(float, printed)) == [row["Score"] for row in own]
 
     # The check itself can fail.

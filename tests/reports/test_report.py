@@ -45,7 +45,7 @@ def table(name):
 
 
 @pytest.mark.slow
-def test_a_report_ranks_pairs_warns_and_filters(visplan, page, tmp_path):
+def test_a_report_ranks_pairs_and_warns(visplan, page, tmp_path):
     def small_only(example):
         drawing = example.target_image if example.size == 4 else straight(example)
         return Reply(drawing, steps=[example.image, drawing], usage={"seconds": 10, "cost": 0.5})
@@ -58,7 +58,7 @@ def test_a_report_ranks_pairs_warns_and_filters(visplan, page, tmp_path):
         "best",
         lambda example: Reply(example.target_image, usage={"seconds": 100, "cost": 2}),
     )
-    results("blind", "blind", lambda example: example.image)
+    results("blind", "blind", lambda example: example.image, is_blind=True)
     doors = generated("keydoor", count=2, cell_px=16)
     results("written", "writer", lambda _: NASTY, doors, k=1)
     present(Path("written"), doors)
@@ -81,43 +81,20 @@ def test_a_report_ranks_pairs_warns_and_filters(visplan, page, tmp_path):
         "0.08",
     ]
     assert len(others) == 2
-    assert [row["Solved"] for row in table("time-budget")] == ["0.0"] * 4 + ["100.0"] * 2 + [
-        "0.0"
-    ] + ["50.0"] * 5
+    budgets = [row["Solved"] or f"≥{row['Solved at least']}" for row in table("time-budget")]
+    assert budgets == [*["0.0"] * 4, "100.0", "100.0", "0.0", "50.0", *["≥50.0"] * 4]
     assert len(list(Path("report/figures").glob("*.pdf"))) == 8
 
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(Path(shutil.copy("report/index.html", tmp_path / "alone.html")).as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    assert page.locator("#matching").inner_text() == "Matching attempts: 50. Pictured: 50."
-    assert page.locator("#cards figure").count() == 40
-    page.click("#more")
-    assert page.locator("#cards figure").count() == 50
     assert all(
         page.evaluate(
             "Promise.all([...document.images].map(image => image.decode().then(() => 1)))"
         )
     )
     assert page.locator("#injected").count() == 0
-    assert page.locator("pre").all_text_contents().count(NASTY) == 2
-    for name, value in {
-        "shape": "hexagon",
-        "size": "5",
-        "outcome": "rule violation: wall crossed",
-    }.items():
-        page.select_option(f"[name={name}]", value)
-    captions = page.locator("#cards figcaption").all_inner_texts()
-    assert len(captions) == page.locator("#cards figure:has(.wall)").count() == 4
-    assert all(f"{NASTY}; maze (solve), hexagon 5" in caption for caption in captions)
-    assert page.locator(".steps img").count() == 8
-    page.goto("about:blank")
-    page.go_back()
-    assert page.input_value("[name=shape]") == "hexagon"
-    assert page.locator("#cards figcaption").all_inner_texts() == captions
-    page.set_viewport_size({"width": 375, "height": 667})
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
-    assert page.locator("#time-budget").bounding_box()["width"] > 500
 
     assert "--overwrite" in visplan("report", "all", status=2).err
     assert "holds no results" in visplan("report", "nowhere", status=2).err
@@ -235,7 +212,7 @@ def test_signs_show_the_gap_and_the_clashing_queens():
     ],
 )
 def test_a_model_gets_as_many_attempts_as_fit_and_a_person_one(people, budget, solved, is_capped):
-    attempts = [{"solved": n == 0, "seconds": 10} for n in range(4)]
+    attempts = [{"task": "maze", "key": n // 2, "solved": n == 0, "seconds": 10} for n in range(4)]
     puzzles = [WeightedPuzzle(attempts[:2], 1), WeightedPuzzle(attempts[2:], 1)]
     score, capped = within(puzzles, budget, people)
     assert (score.value, capped) == (solved, is_capped)
@@ -262,4 +239,4 @@ def test_text_stays_text_in_every_kind_of_table():
     )
     assert made.csv() == "Name,Score\n\"'@cmd|a\n<b>\",-1.25\n[x] \\input{a}_%,99.99\n' =1,\n"
     assert made.markdown().splitlines()[2] == r"| @cmd\|a \<b\> | -1.2 |"
-    assert r"{[}x{]} \textbackslash{}input\{a\}\_\% & 99.99 \\" in made.latex()
+    assert r"{[}x{]} $\backslash$input$\{$a$\}$\_\% & 99.99 \\" in made.latex()

@@ -25,8 +25,8 @@ from visplan.common.parallel import batched
 from visplan.evaluation.metrics import Estimate
 from visplan.reports import fonts
 from visplan.reports.bounds import Score
-from visplan.reports.latex import WIDTH
 from visplan.reports.layout import Bounds
+from visplan.reports.pagination import WIDTH
 from visplan.reports.text import rounded
 from visplan.reports.words import as_title
 

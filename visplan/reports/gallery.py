@@ -11,9 +11,9 @@ from visplan.common.lists import picture_path
 from visplan.common.parallel import in_turns
 from visplan.common.pictures import PictureError, inlined, load_picture
 from visplan.common.seeds import digest
-from visplan.evaluation.records import Record
+from visplan.evaluation.records import Record, grouped
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, grouped
+from visplan.evaluation.weighting import CELL
 from visplan.reports.brief import in_full
 from visplan.reports.comparison import TestSets, flattened
 from visplan.reports.kept_puzzles import PICTURE_PX, KeptPuzzle, kept_puzzles, needs_puzzle
@@ -51,7 +51,9 @@ class Card(NamedTuple):
     def size(self) -> int:
         """At most how many bytes of the page it takes."""
         pictures = filter(None, [self.picture, self.solution, *self.steps])
-        facts = [self.record.get(name) for name in ("id", "signs", "detail", "correction")]
+        facts = [
+            self.record.get(name) for name in ("id", "answer", "signs", "detail", "correction")
+        ]
         words = html.escape(f"{self.texts} {facts} {self.labels} {self.labels}")
         return _MARKUP_BYTES + sum(map(len, pictures)) + len(words.encode(errors="replace"))
 

@@ -1,6 +1,6 @@
 """What a paper shows of a table: some of its columns, in words, with marks and footnotes.
 
-A layout chooses and arranges. It knows no widths; `latex` fits the arrangement to a page.
+A layout chooses and arranges. It knows no widths; `pagination` fits the arrangement to a page.
 """
 
 import re
@@ -21,8 +21,10 @@ class Bounds(NamedTuple):
 Value = str | int | float | Bounds | None
 Row = dict[str, Value]
 
-RANGE_MEANS = "A range outside brackets gives bounds, not a score, because answers are missing."
-AT_LEAST_MEANS = "≥ marks a lower bound, not a score."
+_RANGE_MEANS = "A range outside brackets gives bounds, not a score, because answers are missing."
+_AT_LEAST_MEANS = "≥ marks a lower bound, not a score."
+
+_FEW_LABELS = 3
 
 
 class Column(NamedTuple):
@@ -56,7 +58,7 @@ class Layout:
 
 class Cell(NamedTuple):
     value: str = ""
-    interval: str = ""  # or a standard deviation, or both
+    interval: str = ""
     is_marked: bool = False
     is_bounds: bool = False
 
@@ -70,7 +72,7 @@ class Line(NamedTuple):
     section: str
     labels: list[str]
     cells: list[Cell]
-    notes: list[str]
+    note: str
 
 
 class Arrangement(NamedTuple):
@@ -100,7 +102,7 @@ def shown(value: Value, digits: int, scale: int = 1) -> str:
     return fixed
 
 
-def section_title(row: Mapping[str, Value], headings: Iterable[str]) -> str:
+def _section_title(row: Mapping[str, Value], headings: Iterable[str]) -> str:
     parts = []
     for heading in headings:
         if row.get(heading) not in (None, ""):
@@ -112,6 +114,11 @@ def arranged(rows: Sequence[Row], layout: Layout, digits: int) -> Arrangement:
     rows = [row for row in rows if all(row.get(k) == v for k, v in layout.only.items())]
     filled = {heading for row in rows for heading, value in row.items() if value not in (None, "")}
     labels = [heading for heading in layout.labels if heading in filled]
+    # Among many labels, those that all rows share are said once.
+    shared = [name for name in labels if all(row.get(name) == rows[0].get(name) for row in rows)]
+    if len(labels) <= _FEW_LABELS or shared == labels:
+        shared = []
+    labels = [name for name in labels if name not in shared]
     columns = [Column(each) if isinstance(each, str) else each for each in layout.columns]
     columns = [column for column in columns if column.heading in filled]
     places = _places_across(rows, layout.across)
@@ -126,12 +133,14 @@ def arranged(rows: Sequence[Row], layout: Layout, digits: int) -> Arrangement:
         for heading in labels:
             name = _label(first.get(heading))
             names.append(in_words(name) if heading in layout.keys else name)
-        notes = _notes(by_place, layout.across)
-        lines.append(Line(section_title(first, layout.sections), names, cells, notes))
+        note = "; ".join(_notes(by_place, layout.across))
+        lines.append(Line(_section_title(first, layout.sections), names, cells, note))
 
     titles = [_title(column, layout.across, place) for column in columns for place in places]
     values = [row.get(column.heading) for row in rows for column in columns]
     caption = _caption(layout, values, lines)
+    if shared:
+        caption = f"{caption} The same in all rows: {_section_title(rows[0], shared)}."
     return Arrangement(caption, list(map(as_title, labels)), titles, lines)
 
 
@@ -145,7 +154,7 @@ def _rows_by_line(rows: Sequence[Row], layout: Layout) -> list[dict[Value, Row]]
     """Returns each line's rows by their place across, with the lines of a section together."""
     sections: dict[str, dict[tuple[Value, ...], list[dict[Value, Row]]]] = {}
     for row in rows:
-        section = sections.setdefault(section_title(row, layout.sections), {})
+        section = sections.setdefault(_section_title(row, layout.sections), {})
         namesakes = section.setdefault(tuple(map(row.get, layout.labels)), [])
         place = row.get(layout.across)
         # A second row with the same labels gets a line of its own, so that none is lost.
@@ -176,14 +185,12 @@ def _cell(row: Row, column: Column, table_digits: int) -> Cell:
         return f"{number * column.scale:.{digits}f}" if isinstance(number, int | float) else ""
 
     ends = [_with_minus(rounded(heading)) for heading in column.interval or ()]
-    details = []
-    if rounded(column.spread):
-        details.append(f"± {rounded(column.spread)}")
-    if ends and all(ends):
-        details.append(f"({', '.join(ends)})")
+    interval = f"({', '.join(ends)})" if ends and all(ends) else ""
     value = row.get(column.heading)
     text = _with_minus(shown(value, digits, column.scale))
-    return Cell(text, " ".join(details), row.get(column.mark) == "yes", isinstance(value, Bounds))
+    if rounded(column.spread):
+        text += f" ± {rounded(column.spread)}"
+    return Cell(text, interval, row.get(column.mark) == "yes", isinstance(value, Bounds))
 
 
 def _with_minus(text: str) -> str:
@@ -204,9 +211,9 @@ def _caption(layout: Layout, values: Sequence[Value], lines: Sequence[Line]) -> 
     sentences = [layout.caption]
     bounds = [value for value in values if isinstance(value, Bounds)]
     if any(each.at_most is not None for each in bounds):
-        sentences.append(RANGE_MEANS)
+        sentences.append(_RANGE_MEANS)
     if any(each.at_most is None for each in bounds):
-        sentences.append(AT_LEAST_MEANS)
+        sentences.append(_AT_LEAST_MEANS)
     if any(cell.is_marked for line in lines for cell in line.cells):
-        sentences.append(f"* {layout.mark_means}")
+        sentences.append(f"*{layout.mark_means}")
     return " ".join(filter(None, sentences))

@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import AMAZE_METRIC
+from visplan.evaluation.scores import AMAZE_METRIC
 from visplan.reports import text
 from visplan.reports.comparison import ByName, TestSets, baseline_of, flattened, is_complete
 from visplan.reports.differences import all_pairs
 from visplan.reports.layout import Column, Layout, Row, score_column
-from visplan.reports.score_columns import in_percent, interval_columns, notes_column, size_columns
+from visplan.reports.score_columns import (
+    in_percent,
+    interval_columns,
+    notes_column,
+    prose_column,
+    size_columns,
+)
 from visplan.reports.table import Table
 
 _BELOW_BEST = "Below the best"
@@ -51,7 +57,7 @@ def _rows(title: str, by_name: ByName, different: set[frozenset[str]]) -> Iterat
             row[text.AMAZE_NAME] = 100.0 * amaze_score
         if text.drawings(results):
             row["Corrected drawings"] = summary["corrected"]
-        yield row
+        yield row | prose_column(summary)
 
 
 def _rank(results: Results, others: Iterable[Results]) -> int | str:

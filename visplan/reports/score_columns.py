@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import Scores
+from visplan.evaluation.scores import Scores
 from visplan.reports import text
 from visplan.reports.layout import Bounds, Layout, Row, score_column
 
@@ -15,7 +15,13 @@ def score_columns(scores: Scores, k: int) -> Row:
     row = interval_columns(["PASS@1", "Low", "High"], scores, 1)
     row[f"PASS@{k}"] = score_in_percent(scores, k)
     row |= in_percent(["Chance"], [scores["chance"]["pass@1"]])
-    return row | size_columns(scores) | notes_column(scores)
+    return row | size_columns(scores) | notes_column(scores) | prose_column(scores)
+
+
+def prose_column(scores: Scores) -> Row:
+    """Returns the share of the written answers that had no label, in %, where it is known."""
+    shares = scores.get("read_by")
+    return in_percent(["Read from prose"], [shares["prose"]]) if shares else {}
 
 
 def size_columns(scores: Scores) -> Row:

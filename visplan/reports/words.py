@@ -5,26 +5,31 @@ import re
 _PHRASES = {
     "base": "base config",
     "cell": "trial",
+    "data.test": "test data",
+    "data.train": "training data",
     "data.train.count": "training puzzles",
     "data.train.source": "training data",
-    "k": "k",
-    "lora.dropout": "LoRA dropout",
-    "model.name": "model",
-    "model.path": "model",
-    "p": "p",
+    "data.validation": "validation data",
+    "eval.k": "attempts (k)",
+    "model.base": "base model",
+    "model.quantize": "quantization",
     "pass_at_k": "PASS@k",
     "sampler.steps": "denoising steps",
-    "seed": "seed",
     "test_source": "source of test pictures",
+    "train.accumulation": "gradient accumulation",
+    "train.checkpoint_every": "steps between checkpoints",
     "train.steps": "training steps",
+    "validation.every": "steps between validations",
 }
 # The sections whose name tells a reader something, such as "training size" and "test size".
 _SECTIONS = {
     "data.train": "training",
     "data.validation": "validation",
     "data.test": "test",
+    "eval": "evaluation",
     "lora": "LoRA",
     "sampler": "sampling",
+    "validation": "validation",
 }
 _WORDS = {
     "amaze": "AMAZE",
@@ -33,6 +38,7 @@ _WORDS = {
     "dim": "dimension",
     "ema": "EMA",
     "eval": "evaluation",
+    "gb": "GB",
     "grad": "gradient",
     "grpo": "GRPO",
     "kl": "KL",
@@ -67,5 +73,5 @@ def in_words(key: str) -> str:
 def as_title(key: str) -> str:
     """Returns a key in words, with a capital unless it starts with a symbol such as k or p."""
     words = in_words(key)
-    is_word = words[:2].isalpha() and len(words) > 1
-    return words[0].upper() + words[1:] if is_word else words
+    is_symbol = words.partition(" ")[0] in ("k", "p")
+    return words if is_symbol else words[:1].upper() + words[1:]
