@@ -9,7 +9,7 @@ from tests.helpers import QUESTIONS, SMALL, generated, json_in, lines_in
 from visplan.data import open_data
 from visplan.evaluation import runner
 from visplan.evaluation.baselines import BASELINES, open_baseline
-from visplan.evaluation.summary import above_chance
+from visplan.evaluation.leaks import above_chance
 
 SMALLEST = {"maze": 4, "queens": 4, "jigsaw": "2x1", "keydoor": 5, "sudoku": 4}
 

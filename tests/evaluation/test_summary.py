@@ -12,9 +12,11 @@ from visplan.data import open_data
 from visplan.data.prompting import PromptFormat
 from visplan.data.sets import JoinedSet, Subset
 from visplan.evaluation.predictors import Predictor
+from visplan.evaluation.records import grouped
 from visplan.evaluation.results import AllAttemptsFailedError
 from visplan.evaluation.runner import EvalSettings, evaluate
-from visplan.evaluation.summary import CELL, grouped, summarise, summary_of
+from visplan.evaluation.summary import summarise, summary_of
+from visplan.evaluation.weighting import CELL
 from visplan.models.interface import Reply
 from visplan.models.metadata import TrainingKeys
 from visplan.puzzles.example import Verdict
@@ -36,7 +38,7 @@ def run(tmp_path):
 def record(number, solved, **fields):
     kind = {"task": "keydoor", "question": "verify", "shape": "square", "size": 5, "chance": 0.5}
     verdict = {"solved": solved, "failure": None if solved else "incomplete", "reason": None}
-    return {"id": number, **kind, **verdict, **fields}
+    return {"id": number, "key": number, **kind, **verdict, **fields}
 
 
 def benchmark(**settings):

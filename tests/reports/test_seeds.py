@@ -1,11 +1,10 @@
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from scipy.special import expit
 
 from tests.compatibility.record import RELEASED
+from tests.evaluation.simulations import SIZES, coverage
 from tests.helpers import json_in
 from tests.reports.test_comparison import puzzle, results, solving
 from visplan.common.files import write_json
@@ -15,31 +14,17 @@ from visplan.reports.comparison import by_test_set, load_named
 from visplan.reports.report_figures import _training_curves
 from visplan.reports.seeds import seed_groups
 from visplan.reports.tables import report_tables
-from visplan.studies.results import _seed_rows, points_of
+from visplan.studies.results import _condition_tables, points_of
 from visplan.studies.study import Plot, load_study
 
 
-def coverage(seeds, puzzles, level, seed_spread, draws=400):
-    """Of our interval, and of one over puzzles alone. Seeds and puzzles vary on the logit scale."""
-    random = np.random.default_rng(0)
-    truth = expit(level + np.hypot(seed_spread, 1.5) * random.normal(size=200_000)).mean()
-    skill = seed_spread * random.normal(size=(draws, seeds, 1))
-    chances = expit(level + skill + 1.5 * random.normal(size=(draws, 1, puzzles)))
-    hits = []
-    for values in (random.random(chances.shape) < chances).mean(axis=2).tolist():
-        alone = interval(np.mean(values), [1] * puzzles)
-        hits.append(
-            [low <= truth <= high for low, high in (seed_interval(values, alone, puzzles), alone)]
-        )
-    return np.mean(hits, axis=0)
-
-
 @pytest.mark.parametrize("seeds", [2, 3, 5])
-@pytest.mark.parametrize(("level", "seed_spread"), [(0, 0), (0, 0.5), (0, 1.5), (-3, 1.5)])
-def test_the_interval_covers_the_mean_over_seeds_and_puzzles(seeds, level, seed_spread):
-    ours, over_puzzles = coverage(seeds, 200, level, seed_spread)
-    assert ours >= 0.93
-    assert over_puzzles < 0.9 or not seed_spread
+@pytest.mark.parametrize(
+    ("sizes", "rate", "seed_spread"),
+    [("200 × 1", 0.5, 0.5), ("200 × 1", 0.05, 1.5), ("5 × 40", 0.5, 0)],
+)
+def test_the_interval_covers_the_mean_over_seeds_and_puzzles(seeds, sizes, rate, seed_spread):
+    assert coverage(SIZES[sizes], rate, 1.5, seeds, seed_spread, runs=200)[0] >= 0.93
 
 
 def test_seeds_that_agree_leave_the_interval_over_puzzles():
@@ -80,7 +65,7 @@ def test_only_results_that_differ_by_nothing_but_the_seed_are_grouped():
     row = dict(zip(table.headings, *table.rows, strict=True))
     assert (row["PASS@1"], row["SD over seeds"], row["Puzzles"]) == (30, 5, 40)
     assert row["High"] > 100 * interval(0.3, [1] * 40)[1]
-    assert "lr-3 & training: 0, 1, 2 & 30.0" in table.latex()
+    assert (row["Model"], row["Seeds"]) == ("lr-3", "training: 0, 1, 2")
 
 
 def test_a_second_evaluation_of_one_run_is_no_second_run():
@@ -140,9 +125,10 @@ def test_a_study_averages_within_a_seed_before_it_compares_seeds(tmp_path):
     done = list(zip(trials, map(solving, (4, 12, 8, 24)), strict=True))
     (point,) = points_of(Plot(x="test_size"), done).values()
     assert point.repeats == pytest.approx((0.2, 0.4))
-    rows = [(row["train.lr"], row["Seeds"], row["PASS@1"]) for row in _seed_rows(done)]
+    means = _condition_tables(done)["seeds"].named_rows
+    rows = [(row["train.lr"], row["Seeds"], row["PASS@1"]) for row in means]
     assert rows == [("0.1", 2, 15), ("0.2", 2, 45)]
 
     cut_off = results(*(puzzle(n, "f", failure="no_answer", reason="cut_off") for n in range(40)))
-    (row,) = _seed_rows([done[0], (trials[2], cut_off)])
+    (row,) = _condition_tables([done[0], (trials[2], cut_off)])["seeds"].named_rows
     assert row["Notes"] == "seed 1: 40 of 40 replies were cut off"

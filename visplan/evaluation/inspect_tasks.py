@@ -16,6 +16,7 @@ from inspect_ai.scorer import (
     SampleScore,
     Score,
     Target,
+    grouped,
     metric,
     scorer,
     value_to_float,
@@ -32,7 +33,8 @@ from visplan.evaluation.eval_config import asked_as
 from visplan.evaluation.metrics import Estimate, estimate_mean
 from visplan.evaluation.records import judged
 from visplan.evaluation.selection import Selection
-from visplan.evaluation.summary import CELL, weighted_puzzles
+from visplan.evaluation.sources import source_of, with_sources
+from visplan.evaluation.weighting import CELL, weighted_puzzles
 from visplan.models.interface import Reply
 
 _ENDINGS: dict[str, Any] = {
@@ -76,10 +78,9 @@ def _task(data: str, form: Any = "written", step_by_step: bool = False, **chosen
     filtered = selection.filtered(whole, partial(asked_as, form))
     asked = selection.limited(PromptFormat(form, step_by_step).puzzles(filtered), filtered is whole)
     equal = CELL if asked.equal_cells else ()
-    samples = [
-        Sample("", id=entry.id, metadata=entry._asdict() | {"equal": equal})
-        for entry in asked.entries
-    ]
+    keyed = zip(asked.entries, asked.puzzle_keys(), strict=True)
+    described = with_sources([entry._asdict() | {"key": key} for entry, key in keyed], asked)
+    samples = [Sample("", id=each["id"], metadata=each | {"equal": equal}) for each in described]
     return Task(
         MemoryDataset(samples, name=asked.name),
         setup=_show_puzzle(asked),
@@ -106,7 +107,18 @@ def _show_puzzle(asked: PuzzleSet) -> Any:
 
 
 def _verifier_of(asked: PuzzleSet) -> Any:
-    @scorer(metrics=[pass_at_1(), interval_low(), interval_high()])
+    metrics = {
+        "pass_at_1": pass_at_1(),
+        "interval_low": interval_low(),
+        "interval_high": interval_high(),
+    }
+    if len({entry.task for entry in asked.entries}) > 1:
+        metrics = {
+            name: grouped(each, "task", all=False, name_template=f"{{group_name}}_{name}")
+            for name, each in metrics.items()
+        }
+
+    @scorer(metrics=list(metrics.values()))
     def verifier() -> Any:
         async def score(state: TaskState, _target: Target) -> Score:
             example = asked[asked.index_of[str(state.sample_id)]]
@@ -139,7 +151,8 @@ def _estimate(scores: list[SampleScore]) -> Estimate:
     """Inspect has averaged each puzzle's epochs. In a benchmark, shapes and sizes count equally."""
     shares = [value_to_float()(each.score.value) for each in scores]
     entries = [each.sample_metadata | {"id": number} for number, each in enumerate(scores)]
-    return estimate_mean(shares, weighted_puzzles(entries, entries[0]["equal"])[1])
+    _, weights = weighted_puzzles(entries, entries[0]["equal"])
+    return estimate_mean(shares, weights, list(map(source_of, entries)))
 
 
 @metric

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,14 @@ from visplan.common.pictures import load_picture, png_bytes
 from visplan.common.seeds import digest
 from visplan.models.interface import Reply
 from visplan.puzzles.example import Example, Verdict, to_picture
-from visplan.puzzles.registry import in_form, read, task_named, verify
+from visplan.puzzles.registry import in_form, read, read_by, task_named, verify
 
 Record = dict[str, Any]
 
 DRAWINGS = "drawings"
 USAGE = ("seconds", "input_tokens", "output_tokens", "cost")
 # Kept of a strategy's pass, or of a member's vote.
-OUTCOME = ("solved", "failure", "reason", "answer", "answer_digest")
+OUTCOME = ("solved", "failure", "reason", "answer", "answer_digest", "read_by")
 
 _LONGEST_DETAIL = 500
 _ANSWER_FIELDS = ("answer", "answer_digest")  # what was read from a reply, or from a drawing
@@ -47,6 +47,7 @@ def judged(example: Example, attempt: int, given: Answer | Reply) -> Record:
     record = record_of(example, attempt, replace(verdict, reason=reply.ending or verdict.reason))
     if isinstance(answer, str):
         record["answer"] = read(example, answer)
+        record["read_by"] = None if verdict.failure == "no_answer" else read_by(example, answer)
     else:  # a large maze's cells would be most of the record
         reading = verdict.reading
         record["answer_digest"] = None if reading is None else digest(json.dumps(reading))
@@ -76,6 +77,24 @@ def record_of(example: Example, attempt: int, verdict: Verdict) -> Record:
 
 def only(record: Record, *fields: str) -> Record:
     return {field: record[field] for field in fields if field in record}
+
+
+def grouped(
+    records: Iterable[Record], fields: Sequence[str]
+) -> dict[tuple[Any, ...], list[Record]]:
+    """Returns the records by their values of `fields`, in the order in which they come."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[tuple(record[field] for field in fields)].append(record)
+    return dict(groups)
+
+
+def by_puzzle(records: Iterable[Record]) -> list[list[Record]]:
+    """Returns each puzzle's attempts."""
+    puzzles = defaultdict(list)
+    for record in records:
+        puzzles[record["id"]].append(record)
+    return list(puzzles.values())
 
 
 def save_answer(reply: Reply, example: Example, attempt: int, out: Path) -> dict[str, Any]:
@@ -139,7 +158,7 @@ def rejudged(record: Record, example: Example, pictures: Path) -> Record:
         has_answer = "text" in stored or "file" in stored
         return stored | only(again(stored), *OUTCOME) if has_answer else stored
 
-    new = {key: v for key, v in record.items() if key not in ("signs", *_ANSWER_FIELDS)}
+    new = {key: v for key, v in record.items() if key not in ("signs", "read_by", *_ANSWER_FIELDS)}
     if "votes" in record:
         new["votes"] = list(map(further, record["votes"]))
         new |= winner(new["votes"])

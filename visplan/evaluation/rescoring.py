@@ -21,6 +21,7 @@ from visplan.evaluation.results import (
     make_up,
     todays_verifiers,
 )
+from visplan.evaluation.sources import with_sources
 
 
 def rescore(old: Results, puzzles: PuzzleSet) -> Results:
@@ -33,6 +34,7 @@ def rescore(old: Results, puzzles: PuzzleSet) -> Results:
             rejudged(record, example_at(puzzles.index_of[record["id"]]), old.pictures)
             for record in bar.track(old.records, description="Scoring again")
         ]
+    records = with_sources(records, puzzles)
     manifest = {**old.manifest, "visplan": __version__, "verifier": todays_verifiers(old.manifest)}
     if puzzles.fingerprint() == manifest["data"]["fingerprint"]:
         manifest["data"] = manifest["data"] | make_up(puzzles)

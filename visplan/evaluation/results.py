@@ -4,7 +4,7 @@ import html
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,9 +14,11 @@ from visplan.common.console import warn
 from visplan.common.errors import UserError, check_format
 from visplan.common.settings import differences
 from visplan.data.sets import PuzzleSet
-from visplan.evaluation.records import Record, only
-from visplan.evaluation.summary import CELL, Scores, summary_of
-from visplan.puzzles.registry import task_named
+from visplan.evaluation.records import Record, grouped, only
+from visplan.evaluation.scores import Scores
+from visplan.evaluation.summary import summary_of
+from visplan.evaluation.weighting import CELL
+from visplan.puzzles.registry import verifier_version
 
 if TYPE_CHECKING:
     import pandas
@@ -39,6 +41,7 @@ class Results:
     manifest: dict[str, Any]
     records: list[Record]
     test_set: PuzzleSet | None = None  # known only to the call that made the results
+    task: str = ""  # set where these are one task's part of the folder's results
 
     @classmethod
     def read(
@@ -59,16 +62,42 @@ class Results:
     @property
     def part(self) -> str:
         """What follows the data's name where only a part of it was asked, in brackets."""
-        selection = self.manifest["data"].get("selection")
-        return f" ({selection})" if selection else ""
+        chosen = ", ".join(filter(None, [self.manifest["data"].get("selection"), self.task]))
+        return f" ({chosen})" if chosen else ""
 
     @cached_property
     def summary(self) -> Scores:
         """Computed from the records, because a stored summary can be older than they are."""
         path = self.folder / SUMMARY
         stored = files.read_json(path) if path.exists() else {}
-        extra = only(stored, "leaks", "members", "unknown_ids", "unmatched_files")
+        extra = only(stored, "leaks", "unknown_ids", "unmatched_files")
+        if not self.task:
+            extra |= only(stored, "members")
         return summary_of(self.records, self.manifest, extra) | {"format": FORMAT}
+
+    def by_task(self) -> dict[str, Self]:
+        """Returns the results of each task that has any answer, as if it had been asked alone."""
+        by_task = grouped(self.records, ["task"])
+        if len(self.summary["tasks"]) == 1:
+            return {task: self for (task,) in by_task}
+        return {
+            task: replace(self, manifest=self._manifest_of(task, own), records=own, task=task)
+            for (task,), own in by_task.items()
+        }
+
+    def _manifest_of(self, task: str, records: list[Record]) -> dict[str, Any]:
+        model, data = dict(self.manifest["model"]), dict(self.manifest["data"])
+        if "groups" in data:
+            data["groups"] = [group for group in data["groups"] if group["task"] == task]
+            data["puzzles"] = sum(group["puzzles"] for group in data["groups"])
+        else:  # any puzzle without an answer may be this task's
+            data["puzzles"] -= len({each["id"] for each in self.records if each["task"] != task})
+        # Older records are not marked, and then the count of all tasks is the best known.
+        if any(record.get("seen_in_training") for record in self.records):
+            seen = {record["id"] for record in records if record.get("seen_in_training")}
+            model["training"] = model["training"] | {"overlap": len(seen)}
+        verifier = only(self.manifest["verifier"], task)
+        return self.manifest | {"model": model, "data": data, "verifier": verifier}
 
     def to_pandas(self) -> "pandas.DataFrame":
         """One row for each attempt."""
@@ -101,21 +130,23 @@ class Results:
         return lines
 
     def __repr__(self) -> str:
-        summary = self.summary
-        scores = only(summary, "pass@1", f"pass@{summary['k']}", "puzzles")
-        scores |= {key: summary[key] for key in ("bounds", "caveats") if summary[key]}
+        by_task = {}
+        for row in self.summary["tasks"]:
+            by_task[row["task"]] = only(row, "pass@1", f"pass@{self.summary['k']}", "puzzles")
+            by_task[row["task"]] |= {key: row[key] for key in ("bounds", "caveats") if row[key]}
+        scores = by_task if len(by_task) > 1 else by_task.popitem()[1]
         return f"<Results of {self.manifest['model']['name']}: {scores}>"
 
     def _repr_html_(self) -> str:
         import pandas
 
         summary, rows = self.summary, []
-        total: dict[str, Any] = {**dict.fromkeys(CELL, ""), **summary, "task": "all"}
-        for row in [*summary["by_cell"], total]:
+        totals = [dict.fromkeys(CELL, "all") | scores for scores in summary["tasks"]]
+        for row in [*summary["by_cell"], *totals]:
             scores = only(row, *CELL, "puzzles", "errors", "pass@1", f"pass@{summary['k']}")
             interval = "–".join(f"{end:.3f}" for end in row["intervals"].get("pass@1", ()))
             scores |= {"pass@1 interval": interval, "chance@1": row["chance"]["pass@1"]}
-            if summary["bounds"]:
+            if any(total["bounds"] for total in totals):
                 bounds = row["bounds"].get("pass@1", ())
                 scores["pass@1 bounds"] = "–".join(f"{end:.3f}" for end in bounds)
             rows.append(scores)
@@ -190,7 +221,7 @@ def make_up(puzzles: PuzzleSet) -> dict[str, Any]:
 
 
 def todays_verifiers(manifest: Mapping[str, Any]) -> dict[str, int]:
-    return {task: task_named(task).verifier_version for task in manifest["verifier"]}
+    return {task: verifier_version(task) for task in manifest["verifier"]}
 
 
 def verifier_changes(manifest: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from visplan.evaluation.records import (
     USAGE,
     Record,
     can_vote,
+    grouped,
     is_unread,
     only,
     rejudged,
@@ -25,8 +26,9 @@ from visplan.evaluation.records import (
     winner,
 )
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import grouped
+from visplan.evaluation.tuned_on import tuned_on
 from visplan.models.interface import Reply
+from visplan.puzzles.task import SOURCE_PICTURE
 
 
 def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
@@ -41,9 +43,10 @@ def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
     names = [member["name"] for member in models]
     model: dict[str, Any] = {
         "name": f"vote of {', '.join(names)}",
-        "digest": digest(str([voter.records for voter in voters])),
+        "digest": digest(str([list(map(_without_source, voter.records)) for voter in voters])),
         "members": names,
         "trained_on": [cell for member in models for cell in member.get("trained_on", [])],
+        "tuned_on": [group for voter in voters for group in tuned_on(voter)],
     }
     if trainings := [member["training"] for member in models if "training" in member]:
         # Older records are not marked, and then the largest member's count is the best known.
@@ -67,6 +70,11 @@ def vote(members: Sequence[Path], puzzles: PuzzleSet, out: Path) -> Results:
         writing.begin_writing(out, manifest, records)
         writing.finish(out, puzzles, 1)
     return results.checked(replace(Results.read(out), test_set=puzzles))
+
+
+def _without_source(record: Record) -> Record:
+    """A member's older records gain this field when it resumes, and the vote is still the same."""
+    return {field: value for field, value in record.items() if field != SOURCE_PICTURE}
 
 
 def _decided(ballots: list[Record]) -> Record:

@@ -29,9 +29,11 @@ from visplan.evaluation.results import (
     read_manifest,
     verifier_changes,
 )
-from visplan.evaluation.summary import Scores, summary_of
+from visplan.evaluation.scores import Scores
+from visplan.evaluation.sources import with_sources
+from visplan.evaluation.summary import summary_of
 from visplan.models.metadata import as_trained
-from visplan.puzzles.registry import task_named
+from visplan.puzzles.registry import verifier_version
 
 REPLACEMENT = ".replacement"  # the subfolder in which `--overwrite` makes its new results
 START_AGAIN = "Choose another --out, or replace those results with --overwrite."
@@ -63,7 +65,7 @@ def describe_data(puzzles: PuzzleSet, content: Content | None = None) -> dict[st
             **({"selection": puzzles.selection} if puzzles.selection else {}),
         },
         "rendering": puzzles.rendering,
-        "verifier": {task: task_named(task).verifier_version for task in tasks},
+        "verifier": {task: verifier_version(task) for task in tasks},
     }
 
 
@@ -183,7 +185,7 @@ def finish(
     folder: Path, puzzles: PuzzleSet, k: int, find_leaks: bool = False, **counts: object
 ) -> Scores:
     """Puts the records in the data's order, and writes their summary."""
-    records = files.read_json_lines(folder / RECORDS)
+    records = with_sources(files.read_json_lines(folder / RECORDS), puzzles)
     records.sort(key=lambda record: (puzzles.index_of[record["id"]], record["attempt"]))
     files.write_json_lines(folder / RECORDS, records)
     extra = counts | ({"leaks": []} if find_leaks else {})

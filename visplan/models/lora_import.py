@@ -51,6 +51,8 @@ def import_lora(lora: str | os.PathLike[str], base: ModelSource, folder: Path) -
 
     if ours:
         changes |= _kept_from(ours, base.metadata)
+    else:  # what it was trained on is unknown, and is not what its base was
+        changes["tuned_on"] = ()
     is_local = Path(base.name).is_absolute()
     relative = os.path.relpath(base.name, folder.resolve()) if is_local else None
     named = Base(name=base.name, relative=relative, digest=base.digest, revision=base.revision)
@@ -91,5 +93,6 @@ def _kept_from(ours: ModelMetadata, base: ModelMetadata) -> dict[str, Any]:
         "sampler": ours.sampler or base.sampler,
         "quantize": ours.quantize,
         "trained_on": tuple(dict.fromkeys([*base.trained_on, *ours.trained_on])),
+        "tuned_on": ours.tuned_on,
         "trained_splits": tuple(sorted({*earlier_splits, *ours.trained_splits})),
     }

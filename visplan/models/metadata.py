@@ -73,6 +73,8 @@ class ModelMetadata(Settings):
     sampler: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     quantize: Quantization | None = None  # of the base, as the adapter was trained on it
     trained_on: tuple[TrainingGroup, ...] = ()  # a base's training included
+    # What the last run alone trained on, such as an adapter's. Older files do not say.
+    tuned_on: tuple[TrainingGroup, ...] | None = None
     trained_splits: tuple[str, ...] = ("train",)  # scores on these are no test results
     weights_step: int | None = None
     last_step: int | None = None

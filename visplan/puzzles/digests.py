@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from visplan.common.content import picture_digest
 from visplan.common.seeds import digest
-from visplan.puzzles.example import Example
+from visplan.puzzles.example import Example, without_source_picture
 
 
 def text_digest(text: str) -> str:
@@ -25,5 +25,5 @@ class ExampleDigests(NamedTuple):
             picture=picture_digest(example.image),
             prompt=text_digest(example.prompt),
             target=digest(drawn_target, ascii(example.target_text), ascii(example.reasoning)),
-            puzzle=digest(ascii(example.puzzle), ascii(kind)),
+            puzzle=digest(ascii(without_source_picture(example.puzzle)), ascii(kind)),
         )

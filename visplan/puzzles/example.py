@@ -1,5 +1,6 @@
 """An `Example` is a puzzle as a model meets it, and a `Verdict` is the judgement of an answer."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -17,7 +18,8 @@ from visplan.common.seeds import digest
 Failure = Literal["rule_violation", "incomplete", "puzzle_altered", "no_answer", "error"]
 ANSWER_ALONE = " Reply with the answer alone."
 
-_STEP_BY_STEP: dict[Form, str] = {
+_SOURCE_PICTURE = re.compile(r',"source_picture":\{"collection":".*","digest":"\w+"\}\}$')
+STEP_BY_STEP: dict[Form, str] = {
     "written": ' Think step by step, then give the answer on a last line, after "Answer:".',
     "drawn": " First work it out step by step in words, then draw it.",
 }
@@ -95,6 +97,11 @@ def example_id(task: str, puzzle_json: str) -> str:
     return f"{task}-{digest(puzzle_json)}"
 
 
+def without_source_picture(puzzle_json: str) -> str:
+    """Returns the JSON without the label that may end it, so that a folder may be renamed."""
+    return _SOURCE_PICTURE.sub("}", puzzle_json)
+
+
 def example_of(
     task: str,
     puzzle: Puzzle,
@@ -108,7 +115,7 @@ def example_of(
     """Builds the example of a puzzle, which gives it its id, key, question, shape and size."""
     puzzle_json = puzzle.to_json()
     return Example(
-        id=example_id(task, puzzle_json),
+        id=example_id(task, without_source_picture(puzzle_json)),
         key=puzzle.key,
         task=task,
         question=puzzle.question,
@@ -158,7 +165,7 @@ def _array_to_picture(array: Any, name: str) -> Image.Image:
 
 
 def is_step_by_step(example: Example) -> bool:
-    return example.prompt.endswith(tuple(_STEP_BY_STEP.values()))
+    return example.prompt.endswith(tuple(STEP_BY_STEP.values()))
 
 
 def step_by_step(example: Example, form: Form) -> Example:
@@ -168,7 +175,7 @@ def step_by_step(example: Example, form: Form) -> Example:
     target = example.target_text
     if form == "written" and example.reasoning:
         target = f"{example.reasoning}\nAnswer: {target}"
-    prompt = example.prompt.removesuffix(ANSWER_ALONE) + _STEP_BY_STEP[form]
+    prompt = example.prompt.removesuffix(ANSWER_ALONE) + STEP_BY_STEP[form]
     return replace(example, prompt=prompt, target_text=target)
 
 
@@ -182,4 +189,4 @@ def bare_target(example: Example) -> str | None:
 
 def bare_prompt(example: Example) -> str:
     """Returns a written question without its request for the answer alone, or for reasoning."""
-    return example.prompt.removesuffix(ANSWER_ALONE).removesuffix(_STEP_BY_STEP["written"])
+    return example.prompt.removesuffix(ANSWER_ALONE).removesuffix(STEP_BY_STEP["written"])

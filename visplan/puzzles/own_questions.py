@@ -3,10 +3,11 @@
 import json
 
 from visplan.common.answers import Form
+from visplan.common.content import picture_digest
 from visplan.common.seeds import Draws
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.replies.phrases import literal, plain, read_phrases
-from visplan.puzzles.task import Task
+from visplan.puzzles.task import SOURCE_PICTURE, Task
 
 __all__ = ["NAME", "OwnQuestions", "plain"]
 
@@ -17,7 +18,7 @@ class OwnQuestions(Task):
     """The answer that a reply commits to must be one of those accepted."""
 
     hand_tool = None
-    verifier_version = 2
+    verifier_version = 3
 
     def form(self, question: str) -> Form:
         return "written"
@@ -35,8 +36,15 @@ class OwnQuestions(Task):
     def read(self, example: Example, reply: str) -> str | None:
         return next(iter(read_phrases(reply, example.prompt)), None)
 
+    def answer_pattern(self, example: Example) -> str:
+        """Any spelling will do, but an object that holds the answer is not the answer alone."""
+        return r'(?s)(?!\{\s*").+'
+
     def chance(self, example: Example) -> float:
         return float(json.loads(example.puzzle)["chance"])
+
+    def traits(self, example: Example) -> dict[str, str]:
+        return {SOURCE_PICTURE: picture_digest(example.image)}
 
     def guess(self, example: Example, draws: Draws) -> str:
         return str(json.loads(example.puzzle)["commonest"])

@@ -22,7 +22,13 @@ from visplan.common.answers import Form
 from visplan.common.errors import UserError, suggestion
 from visplan.common.seeds import Draws
 from visplan.common.settings import Settings, Several, as_list, check_choices
-from visplan.puzzles.example import Example, Puzzle, example_id, step_by_step
+from visplan.puzzles.example import (
+    Example,
+    Puzzle,
+    example_id,
+    step_by_step,
+    without_source_picture,
+)
 from visplan.puzzles.frame import Extent, Frame
 
 Split = Literal["train", "validation", "test"]
@@ -202,6 +208,7 @@ class PuzzleSettings(Settings):
         return self.sample(combination, split, frame, draws)
 
     def id_of(self, puzzle_json: str) -> str:
+        puzzle_json = without_source_picture(puzzle_json)
         if self.step_by_step:
             return example_id(self.task, puzzle_json + "step by step")
         return example_id(self.task, puzzle_json)

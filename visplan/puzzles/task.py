@@ -13,6 +13,9 @@ from visplan.puzzles.settings import PuzzleSettings
 
 Point = tuple[float, float]
 
+# Puzzles with one value of this trait are resampled together in intervals and tests.
+SOURCE_PICTURE = "source_picture"
+
 
 class Task(ABC):
     """Reads and judges the written answers to one kind of puzzle."""
@@ -50,6 +53,13 @@ class Task(ABC):
     def traits(self, example: Example) -> Mapping[str, str | int]:
         """Returns facts about the puzzle for its records."""
         return {}
+
+    def answer_pattern(self, example: Example) -> str | None:
+        """Returns a regular expression for the spelling that the prompt asks for, in any case.
+
+        Rewards pay for no other. Without one, they pay for whatever is read without prose.
+        """
+        return None
 
     def partial_credit(self, example: Example, answer: Answer, verdict: Verdict) -> float:
         """Returns a reward below 1 for a readable but wrong answer. Hedging must not pay."""

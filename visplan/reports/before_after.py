@@ -33,7 +33,10 @@ def before_and_after(results: Results) -> Table | None:
     for name, place in places.items():
         is_at_hand = place / EVAL == results.folder.resolve()
         tuned = results if is_at_hand else Results.read(place / EVAL, read_brief)
-        rows.append(_row(name, _finished(place / BASE_EVAL), tuned))
+        base = _finished(place / BASE_EVAL)
+        bases = base.by_task() if base else {}
+        for task, own in tuned.by_task().items():
+            rows.append(_row(f"{name} ({task})" if own.task else name, bases.get(task), own))
     return Table.of(rows)
 
 
@@ -43,6 +46,8 @@ def _finished(folder: Path) -> Results | None:
 
 def _row(name: str, base: Results | None, tuned: Results) -> Row:
     row: Row = {"Test set": name, "Puzzles": text.puzzle_count(tuned.summary)}
+    if tuned.summary["sources"] < tuned.summary["puzzles"]:
+        row["Sources"] = tuned.summary["sources"]
     row["Chance"] = text.chance(tuned.summary, "pass@1")
     if base:
         row["Base"] = _score(base)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from visplan.evaluation.metrics import Estimate, pass_at_k, weighted_mean
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import Scores
+from visplan.evaluation.scores import Scores
 from visplan.reports.comparison import Place, WeightedPuzzle, estimate, split_by
 from visplan.reports.layout import Bounds
 

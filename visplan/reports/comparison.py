@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from visplan.common.errors import UserError
 from visplan.evaluation import metrics
 from visplan.evaluation.metrics import Estimate
-from visplan.evaluation.records import Record
+from visplan.evaluation.records import Record, grouped
 from visplan.evaluation.results import Results, find_results
-from visplan.evaluation.summary import CELL, grouped, weighted_puzzles
+from visplan.evaluation.sources import source_of
+from visplan.evaluation.weighting import CELL, weighted_puzzles
 from visplan.reports.brief import read_brief
 
 MAX_RESULTS = 50
@@ -35,10 +36,22 @@ class WeightedPuzzle(NamedTuple):
     def solved(self) -> int:
         return sum(record["solved"] for record in self.attempts)
 
+    @property
+    def source(self) -> str:
+        return source_of(self.attempts[0])
+
+    def pass_at(self, k: int) -> float:
+        return metrics.pass_at_k(len(self.attempts), self.solved, k)
+
 
 def identity(record: Record) -> tuple[str, str]:
     """Mirror images share a key, and two datasets can use one id for different puzzles."""
     return record["id"], record["key"]
+
+
+def task_of(results: Results) -> str:
+    """Returns the task of a result that has only one."""
+    return str(results.records[0]["task"])
 
 
 def is_people(results: Results) -> bool:
@@ -60,7 +73,7 @@ def is_baseline(results: Results) -> bool:
 
 def is_complete(results: Results) -> bool:
     """Returns whether every attempt ran, so that there is a score and not only bounds."""
-    return results.summary["pass@1"] is not None
+    return not any(scores["bounds"] for scores in results.summary["tasks"])
 
 
 def attempts_missing(results: Results) -> int:
@@ -146,18 +159,31 @@ def estimate(repeats: Sequence[Sequence[WeightedPuzzle]], k: int = 1) -> Estimat
 
     The interval covers the choice of puzzles. A puzzle that several repeats share counts once.
     """
-    values, influence = [], defaultdict[tuple[str, str], float](float)
+    values = []
+    shares: dict[tuple[str, str], float] = defaultdict(float)
+    weights: dict[tuple[str, str], float] = defaultdict(float)
+    sources = {}
     for puzzles in repeats:
         if any(record["failure"] == "error" for puzzle in puzzles for record in puzzle.attempts):
             return None
-        weights = [puzzle.weight for puzzle in puzzles]
-        counts = ((len(puzzle.attempts), puzzle.solved) for puzzle in puzzles)
-        values.append(metrics.estimate_pass_at_k(counts, k, weights).value)
-        total = sum(weights)
-        for puzzle in puzzles:
-            influence[identity(puzzle.attempts[0])] += puzzle.weight / total
-    ends = metrics.interval(fmean(values), list(influence.values()))
-    return Estimate(fmean(values), *ends, len(influence), tuple(values) if values[1:] else ())
+        own_shares = [puzzle.pass_at(k) for puzzle in puzzles]
+        own_weights = [puzzle.weight for puzzle in puzzles]
+        values.append(metrics.weighted_mean(own_shares, own_weights))
+        total = sum(own_weights)
+        for puzzle, share in zip(puzzles, own_shares, strict=True):
+            name = identity(puzzle.attempts[0])
+            shares[name] += share * (puzzle.weight / total)
+            weights[name] += puzzle.weight / total
+            sources[name] = puzzle.source
+    means = [shares[name] / weight for name, weight in weights.items()]
+    pooled = metrics.estimate_mean(means, list(weights.values()), list(sources.values()))
+    return pooled._replace(value=fmean(values), repeats=tuple(values) if values[1:] else ())
+
+
+def estimate_of(shares: Sequence[float], puzzles: Sequence[WeightedPuzzle]) -> Estimate:
+    """Returns the mean of one share for each puzzle, with its interval."""
+    weights = [puzzle.weight for puzzle in puzzles]
+    return metrics.estimate_mean(shares, weights, [puzzle.source for puzzle in puzzles])
 
 
 def estimates_by(
@@ -186,9 +212,9 @@ def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tu
             continue
         fitting = int(budget / max(1e-6, fmean(record["seconds"] for record in attempts)))
         tries = min(fitting, len(attempts))
-        shares.append(metrics.pass_at_k(len(attempts), puzzle.solved, tries) if tries else 0)
+        shares.append(puzzle.pass_at(tries) if tries else 0)
         is_capped |= fitting > len(attempts) and not puzzle.solved
-    return metrics.estimate_mean(shares, [puzzle.weight for puzzle in puzzles]), is_capped
+    return estimate_of(shares, puzzles), is_capped
 
 
 def budgeted(by_name: ByName) -> dict[tuple[str, str, float], tuple[Estimate, bool]]:
@@ -294,13 +320,21 @@ def distinct_names(loaded: Sequence[Results], ignored: str = "") -> list[str]:
 
 
 def by_test_set(by_name: ByName) -> TestSets:
-    """Returns the results that took the same test, best first, under that test's name."""
+    """Returns the results that took the same test, best first, under that test's name.
+
+    A result with several tasks is one result for each, so that no score pools them.
+    """
+    by_name = {
+        f"{name} ({part.task})" if part.task else name: part
+        for name, results in by_name.items()
+        for part in results.by_task().values()
+    }
     answered = {name: frozenset(map(identity, each.records)) for name, each in by_name.items()}
 
     def took_same_test(first: str, second: str) -> bool:
         pair = by_name[first], by_name[second]
         ours, theirs = (results.manifest["data"] for results in pair)
-        if ours["equal_cells"] != theirs["equal_cells"]:
+        if task_of(pair[0]) != task_of(pair[1]) or ours["equal_cells"] != theirs["equal_cells"]:
             return False
         if content_changes(*pair) and not _are_two_forms(*pair):
             return False

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, Scores
+from visplan.evaluation.scores import Scores
+from visplan.evaluation.tuned_on import tuned_on
+from visplan.evaluation.weighting import CELL
 from visplan.puzzles.registry import task_named
 from visplan.reports import text
 from visplan.reports.layout import Row
@@ -24,7 +26,7 @@ class Grid:
         self.shapes = {row["shape"]: row for row in own(summary["by_shape"])}
         self.groups = {group_of(row): row for row in own(summary["by_cell"])}
         self.sizes = sorted({size for _, size in self.groups})
-        trained = own(results.manifest["model"].get("trained_on", ()))
+        trained = own(tuned_on(results))
         self.trained = self.groups.keys() & map(group_of, trained)
         facets = [
             Table.of(_facet_row(results, name, row) for row in own(summary[f"by_{name}"]))

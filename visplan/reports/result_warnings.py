@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from visplan.evaluation.caveats import MOST_WITHOUT_ANSWER
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, UNREADABLE, Scores
+from visplan.evaluation.scores import UNREADABLE, Scores
+from visplan.evaluation.sources import is_source_unrecorded
+from visplan.evaluation.weighting import CELL
 from visplan.reports.brief import in_full
 from visplan.reports.comparison import ByName, TestSets, content_changes, flattened, is_edited
 from visplan.reports.text import puzzle_count
 
 _FEW_PUZZLES = 100
+_FEW_SOURCES = 20
 _MOST_NAMED = 5
 _QUOTED_CHARACTERS = 160
 
@@ -66,6 +69,7 @@ def _warnings(results: Results, quotes: int) -> Iterator[_Warning]:
     yield from _about_replies(results, quotes)
     yield from _about_unused_answers(results.summary)
     yield from _about_the_data(results.summary)
+    yield from _about_sources(results)
 
 
 def _about_bounds(results: Results) -> Iterator[_Warning]:
@@ -145,6 +149,22 @@ def _about_the_data(summary: Scores) -> Iterator[_Warning]:
             f"{', '.join(places)}.",
             "A model's score there does not show that it can see.",
         )
+
+
+def _about_sources(results: Results) -> Iterator[_Warning]:
+    if any(map(is_source_unrecorded, results.records)):
+        fact = "These results do not record their source pictures, so all count as one."
+        advice = "For intervals and tests, run `visplan rescore` on their folder."
+        yield _Warning("no sources", fact, advice)
+        return
+    few = [
+        f"{row['task']} ({row['question']}) has {row['sources']} for {row['puzzles']} puzzles"
+        for row in results.summary["by_task"]
+        if row["sources"] < min(_FEW_SOURCES, row["puzzles"])
+    ]
+    if few:
+        fact = f"Few sources leave the interval wide: {', '.join(few)}."
+        yield _Warning("sources", fact, "More pictures narrow it, and more puzzles hardly do.")
 
 
 def _unread(results: Results) -> Iterator[str]:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from visplan.common.parallel import batched
-from visplan.evaluation.metrics import Estimate, estimate_mean
+from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record, can_vote, winner
 from visplan.evaluation.results import Results
 from visplan.evaluation.summary import LEAST_VOTES
@@ -45,12 +45,12 @@ def by_votes(sets: TestSets) -> Iterator[Measurement]:
             ):
                 continue
             puzzles, steps = comparison.weighted(results), _steps_of(results)
-            weights, usage = [puzzle.weight for puzzle in puzzles], _mean_usage([results])
+            usage = _mean_usage([results])
             caveats = results.summary["caveats"]
             for votes in _vote_counts(k):
                 shares = [_solved_by_vote(puzzle.attempts, votes) for puzzle in puzzles]
                 seconds, cost = (None if each is None else votes * each for each in usage)
-                score = estimate_mean(shares, weights)
+                score = comparison.estimate_of(shares, puzzles)
                 yield Measurement(title, name, name, steps, votes, score, seconds, cost, caveats)
 
 

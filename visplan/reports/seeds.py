@@ -1,34 +1,35 @@
 """Results that differ only by seed, and their mean."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
 from visplan.evaluation import metrics
 from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.results import Results
 from visplan.evaluation.run_files import describe_run
-from visplan.evaluation.summary import Scores
 from visplan.reports import comparison
-from visplan.reports.comparison import ByName, WeightedPuzzle, estimate, identity, weighted
+from visplan.reports.comparison import ByName, WeightedPuzzle, estimate, identity
 
 Repeats = Sequence[Sequence[WeightedPuzzle]]
-Columns = dict[str, str | int | float | None]
+Kind = Literal["training", "sampling"]  # the seed that differs, of runs or of evaluations
 
 _SEED_ENDING = re.compile(r" \(.*\)$|[ _/-]*(seed[ _=-]?|(?<![a-z])s)?\d+(?=/(?:step|best)-\d+$|$)")
 
 
 class SeedGroup(NamedTuple):
-    kind: str  # the seed that differs: "training", or "sampling" for one model's evaluations
+    kind: Kind
     members: dict[int, str]  # each seed's result, by its name
+    ending: str = ""  # of every name, where the results are one task's part
 
     @property
     def name(self) -> str:
         """What the members' names start with, as in `lr-0.1` for `lr-0.1_seed-0` and its like."""
-        names = list(self.members.values())
+        names = [name.removesuffix(self.ending) for name in self.members.values()]
         stems = {_SEED_ENDING.sub("", name, count=1) for name in names}
-        return stems.pop() if len(stems) == 1 and all(stems) else ", ".join(names)
+        stem = stems.pop() if len(stems) == 1 and all(stems) else ", ".join(names)
+        return stem + self.ending
 
 
 def run_of(results: Results) -> dict[str, Any] | None:
@@ -65,7 +66,9 @@ def seed_groups(by_name: ByName) -> list[SeedGroup]:
     for part in comparison.partition(names, sampled_alike):
         seeds = {name: by_name[name].manifest["seed"] for name in part}
         groups.append(_one_for_each_seed("sampling", seeds))
-    return [group for group in groups if len(group.members) > 1]
+    task = next(iter(by_name.values())).task
+    ending = f" ({task})" if task else ""
+    return [group._replace(ending=ending) for group in groups if len(group.members) > 1]
 
 
 def _how_asked(results: Results) -> list[object]:
@@ -74,7 +77,7 @@ def _how_asked(results: Results) -> list[object]:
     return [*settings, manifest["data"]["fingerprint"], set(map(identity, results.records))]
 
 
-def _one_for_each_seed(kind: str, seeds: Mapping[str, int]) -> SeedGroup:
+def _one_for_each_seed(kind: Kind, seeds: Mapping[str, int]) -> SeedGroup:
     """A second evaluation with one seed is no second sample, so the first stands for it."""
     members: dict[int, str] = {}
     for name, seed in seeds.items():
@@ -94,40 +97,4 @@ def over_seeds(by_seed: Sequence[Repeats], k: int = 1) -> Estimate | None:
     values = [score.value for score in scores if score]
     shift = fmean(values) - pooled.value  # not 0 while the seeds have unequal numbers of results
     ends = metrics.seed_interval(values, (pooled.low + shift, pooled.high + shift), pooled.puzzles)
-    return Estimate(fmean(values), *ends, pooled.puzzles, tuple(values))
-
-
-def seed_columns(score: Estimate, k: str) -> Columns:
-    low, high = ("Low", "High") if k == "1" else (f"Low at {k}", f"High at {k}")
-    shares = {f"PASS@{k}": score.value, low: score.low, high: score.high}
-    if k == "1" and score.repeats:
-        shares["SD over seeds"] = stdev(score.repeats)
-    return {name: round(100 * share, 8) for name, share in shares.items()}
-
-
-def mean_columns(by_seed: Sequence[Repeats], k: int) -> Columns:
-    """Returns a table's columns for the mean over seeds, of results in which every attempt ran."""
-    first, last = over_seeds(by_seed), over_seeds(by_seed, k)
-    assert first is not None
-    assert last is not None
-    columns = seed_columns(first, "1") | {"k": k} | seed_columns(last, "k")
-    return columns | {"Puzzles": first.puzzles}
-
-
-def notes_column(scores_by_seed: Mapping[int, Scores]) -> Columns:
-    """Returns the caveats of the scores that a mean is taken over, if they have any."""
-    notes = [
-        f"seed {seed}: {caveat}"
-        for seed, scores in scores_by_seed.items()
-        for caveat in scores["caveats"]
-    ]
-    return {"Notes": "; ".join(notes)} if notes else {}
-
-
-def seed_rows(title: str, by_name: ByName) -> Iterator[Columns]:
-    for group in seed_groups(by_name):
-        seeds = f"{group.kind}: {', '.join(map(str, group.members))}"
-        own = [by_name[name] for name in group.members.values()]
-        columns = mean_columns([[weighted(r)] for r in own], min(r.summary["k"] for r in own))
-        notes = notes_column({seed: by_name[name].summary for seed, name in group.members.items()})
-        yield {"Test set": title, "Model": group.name, "Seeds": seeds, **columns, **notes}
+    return Estimate(fmean(values), *ends, pooled.puzzles, tuple(values), pooled.sources)

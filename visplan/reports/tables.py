@@ -6,7 +6,8 @@ from operator import itemgetter
 from statistics import correlation
 
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, Scores
+from visplan.evaluation.scores import Scores
+from visplan.evaluation.weighting import CELL
 from visplan.puzzles.registry import task_named
 from visplan.reports import comparison, costs, scaling
 from visplan.reports.comparison import ByName, TestSets, is_baseline, is_people

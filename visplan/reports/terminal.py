@@ -1,5 +1,7 @@
 """What `train`, `eval` and `score` print."""
 
+from collections.abc import Iterator
+
 import rich.box
 import rich.table
 from rich.console import Console
@@ -46,7 +48,7 @@ def print_results(results: Results) -> None:
         screen.print("* the model was trained on this shape and size")
     if any(row["caveats"] for row in results.summary["by_cell"]):
         screen.print(text.MARK_LEGEND)
-    for line in (text.extent(results), *text.headlines(results), *text.notes(results)):
+    for line in _overview(results):
         screen.print(line, soft_wrap=True)
     compared = before_after.before_and_after(results)
     if compared:
@@ -54,6 +56,15 @@ def print_results(results: Results) -> None:
     screen.print(f"Report: {results.folder / REPORT}", soft_wrap=True)
     for warning in result_warnings.warnings(results):
         warn(warning)
+
+
+def _overview(results: Results) -> Iterator[str]:
+    """Yields each task's headline, and then what else there is to say of each."""
+    yield text.extent(results)
+    yield from text.headlines(results)
+    for part in results.by_task().values():
+        for note in text.notes(part):
+            yield f"{part.task}: {note}" if part.task else note
 
 
 def _aligned(table: Table) -> rich.table.Table:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from visplan.evaluation.records import is_unread
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import AMAZE_METRIC, LEAST_VOTES, Scores
+from visplan.evaluation.scores import AMAZE_METRIC, Scores
+from visplan.evaluation.summary import LEAST_VOTES
 from visplan.reports.comparison import (
     is_people,
 )
@@ -41,6 +42,10 @@ def with_interval(scores: Scores, name: str) -> str:
     """Returns the score, followed by all that is needed to read it rightly."""
     caveats, ends = scores["caveats"], interval(scores, name)
     details = [f"95% interval {ends}"] if ends else [f"bounds: {'; '.join(caveats)}"]
+    if ends and scores["sources"] == 1 < scores["puzzles"]:
+        details = ["one source picture gives no interval"]
+    elif ends and scores["sources"] < scores["puzzles"]:
+        details[0] += f" over {scores['sources']} sources"
     if scores["chance"][name] is not None:
         details.append(f"chance {chance(scores, name)}%")
     if ends:
@@ -67,8 +72,13 @@ def headline_names(results: Results) -> list[str]:
 
 
 def headlines(results: Results) -> list[str]:
-    summary = results.summary
-    return [f"{name.upper()}: {with_interval(summary, name)}" for name in headline_names(results)]
+    """Returns PASS@1 and PASS@k, and for several tasks, those of each."""
+    tasks, lines = results.summary["tasks"], []
+    for scores in tasks:
+        task = f"{scores['task']} " if len(tasks) > 1 else ""
+        for name in headline_names(results):
+            lines.append(f"{task}{name.upper()}: {with_interval(scores, name)}")
+    return lines
 
 
 def extent(results: Results) -> str:
@@ -101,6 +111,9 @@ def notes(results: Results) -> Iterator[str]:
     drawn = drawings(results)
     if drawn:
         yield f"{summary['corrected']} of {drawn} drawings needed a correction before being read"
+    if summary.get("read_by"):
+        labelled, prose = (rounded(share, 1) for share in summary["read_by"].values())
+        yield f"{labelled}% of the answers were labelled or alone, and {prose}% read from prose"
     counts = Counter(record["id"] for record in results.records).values()
     if max(counts) > summary["k"] and not is_people(results):
         yield (

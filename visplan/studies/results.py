@@ -1,11 +1,10 @@
-"""A study's results: a tidy table, the means over seeds, and plots."""
+"""A study's results: a tidy table, the conditions' means and differences, and plots."""
 
 import glob
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from visplan.common import files
@@ -13,14 +12,28 @@ from visplan.common.console import warn
 from visplan.common.outputs import OutputFolder
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
-from visplan.evaluation.summary import CELL, summarise
+from visplan.evaluation.sources import is_source_unrecorded
+from visplan.evaluation.summary import summarise
+from visplan.evaluation.tuned_on import tuned_on
+from visplan.evaluation.weighting import CELL
 from visplan.models.metadata import ModelMetadata
 from visplan.reports import figures, result_warnings, seeds
-from visplan.reports.comparison import WeightedPuzzle, split_by
+from visplan.reports.comparison import WeightedPuzzle, split_by, task_of
+from visplan.reports.conditions import Condition, condition_tables
 from visplan.reports.figures import Point, Points
-from visplan.reports.layout import Row
+from visplan.reports.layout import Column, Layout, Row
 from visplan.reports.table import Table
+from visplan.reports.transfer import transfer_tables
+from visplan.reports.words import in_words
 from visplan.studies.study import TEST_FIELDS, Plot, Study, Trial, matches
+
+_TABLES = (
+    *("results", "conditions", "seeds", "condition-differences"),
+    *("transfer", "shape-transfer", "size-transfer"),
+)
+_MOST_FOR_ALL_PAIRS = 8
+
+Done = Sequence[tuple[Trial, Results]]
 
 
 def result_files(study: Study) -> list[str]:
@@ -28,7 +41,7 @@ def result_files(study: Study) -> list[str]:
     plots = map(glob.escape, study.plots or _default_plots(study))
     return [
         "results.csv",
-        *(f"tables/{name}.{end}" for name in ("results", "seeds") for end in ("csv", "md", "tex")),
+        *(f"tables/{name}.{end}" for name in _TABLES for end in ("csv", "md", "tex")),
         *(f"plots/{name}.{end}" for name in plots for end in ("png", "pdf")),
     ]
 
@@ -36,18 +49,18 @@ def result_files(study: Study) -> list[str]:
 def write_results(study: Study, finished: Sequence[Trial]) -> None:
     """Writes the tables and plots of the trials that have finished, and gives their warnings."""
     done = [(trial, Results.read(trial.run.eval)) for trial in finished]
-    table = Table.of(row for trial, results in done for row in _rows(trial, results))
+    rows = (row for trial, results in done for row in _rows(trial, results))
+    table = Table.of(rows, digits=3, layout=_results_layout(study))
     mixed = list(result_warnings.mixed_verifiers({trial.name: results for trial, results in done}))
     with OutputFolder(study.out).replacing(stale=["tables", "plots"]) as folder:
         files.write_text(folder / "results.csv", table.csv())
         for name in ("tables", "plots"):
             (folder / name).mkdir()
-        Table(table.headings, table.rows, digits=3).save(folder / "tables/results")
-        Table.of(_seed_rows(done)).save(folder / "tables/seeds")
+        for name, each in ({"results": table} | _condition_tables(done)).items():
+            each.save(folder / "tables" / name)
         for name, plot in (study.plots or _default_plots(study)).items():
             draw = figures.lines if plot.kind == "lines" else figures.heat
-            labels = plot.x.replace("_", " "), (plot.by or "").replace("_", " "), f"PASS@{plot.k}"
-            figure = draw(points_of(plot, done), *labels)
+            figure = draw(points_of(plot, done), plot.x, plot.by or "", f"PASS@{plot.k}")
             if figure is None:
                 warn(f"The plot '{name}' has no finished trial with {plot.k} attempts a puzzle.")
                 continue
@@ -63,6 +76,11 @@ def write_results(study: Study, finished: Sequence[Trial]) -> None:
             f"{len(older)} of {len(done)} trials were scored by an older verifier. "
             f"To score their answers again, run `visplan rescore {study.out}`."
         )
+    if any(is_source_unrecorded(record) for _, results in done for record in results.records):
+        warn(
+            "Some trials do not record their source pictures, so all of those count as one. "
+            f"For intervals and tests, run `visplan rescore {study.out}`."
+        )
     for trial, results in done:
         for warning in results.contamination_warnings():
             warn(f"{trial.name}: {warning}")
@@ -73,7 +91,7 @@ def write_results(study: Study, finished: Sequence[Trial]) -> None:
 def _rows(trial: Trial, results: Results) -> Iterator[Row]:
     """Yields a row for each group of test puzzles, source of pictures and k."""
     model, metadata = results.manifest["model"], ModelMetadata.read(trial.run.final)
-    trained = {tuple(group[field] for field in CELL) for group in model["trained_on"]}
+    trained = {tuple(group[field] for field in CELL) for group in tuned_on(results)}
     # A source is set apart as if it were a shape of its own.
     records = [r | {"shape": (r["shape"], r.get("source", ""))} for r in results.records]
     for scores in summarise(records, results.summary["k"])["by_cell"]:
@@ -96,32 +114,49 @@ def _rows(trial: Trial, results: Results) -> Iterator[Row]:
                 "test_puzzles_trained_on": model.get("training", {}).get("overlap", 0),
                 "last_step": metadata.last_step or 0,
                 "weights_step": metadata.weights_step or 0,
+                "sources": scores["sources"],
             }
             if scores["caveats"]:
                 row["notes"] = "; ".join(scores["caveats"])
             yield row
 
 
-def _seed_rows(done: Sequence[tuple[Trial, Results]]) -> Iterator[Row]:
-    """Yields the mean over the finished seeds, for each point of the grid and each question."""
-    by_labels: dict[tuple[tuple[str, str], ...], dict[int, Results]] = defaultdict(dict)
+def _results_layout(study: Study) -> Layout:
+    return Layout(
+        "PASS@1 of each trial, in %.",
+        labels=[*study.grid, "seed"],
+        columns=[Column("pass_at_k", "PASS@1", scale=100, digits=1)],
+        sections=["test_task", "test_question", "test_shape", "test_source"],
+        across="test_size",
+        only={"k": 1},
+    )
+
+
+def conditions_of(done: Done) -> list[Condition]:
+    """Returns each point of the grid with its finished seeds, once for each task of its test."""
+    found: dict[tuple[str, ...], Condition] = {}
     for trial, results in done:
-        by_labels[tuple(trial.labels.items())][trial.config.seed] = results
-    question_of = itemgetter("task", "question")
-    for labels, by_seed in by_labels.items():
-        k = min(results.summary["k"] for results in by_seed.values())
-        parts = [split_by(results, question_of) for results in by_seed.values()]
-        for question in parts[0]:
-            repeats = [[part[question]] for part in parts if question in part]
-            scores_by_seed = {
-                seed: scores
-                for seed, results in by_seed.items()
-                for scores in results.summary["by_task"]
-                if question_of(scores) == question
-            }
-            row: Row = dict(labels)
-            row |= {"Task": question[0], "Question": question[1], "Seeds": len(repeats)}
-            yield row | seeds.mean_columns(repeats, k) | seeds.notes_column(scores_by_seed)
+        labels = [f"{in_words(axis)} {label}" for axis, label in trial.labels.items()]
+        for task, part in results.by_task().items():
+            new = Condition(", ".join(labels), dict(trial.labels), {}, "training")
+            condition = found.setdefault((task, *trial.labels.values()), new)
+            condition.by_seed[trial.config.seed] = part
+    return list(found.values())
+
+
+def _condition_tables(done: Done) -> dict[str, Table]:
+    conditions = conditions_of(done)
+    counts = Counter(task_of(condition.first) for condition in conditions)
+
+    def is_compared(first: Condition, second: Condition) -> bool:
+        """In a large grid, only the conditions that differ in one axis are compared."""
+        task = task_of(first.first)
+        changed = sum(label != second.labels[axis] for axis, label in first.labels.items())
+        is_chosen = changed == 1 or counts[task] <= _MOST_FOR_ALL_PAIRS
+        return task == task_of(second.first) and is_chosen
+
+    tables = condition_tables(conditions, is_compared) | transfer_tables(conditions)
+    return {name: table for name, table in tables.items() if table.rows}
 
 
 def _default_plots(study: Study) -> dict[str, Plot]:
@@ -129,15 +164,24 @@ def _default_plots(study: Study) -> dict[str, Plot]:
     return {"pass-at-1": Plot(x=x, by=rest[0] if rest else None, panels=(*rest[1:], "test_task"))}
 
 
-def points_of(plot: Plot, done: Sequence[tuple[Trial, Results]]) -> Points:
-    """Where a plot leaves out an axis of the grid, each seed's trials are averaged over it."""
+def points_of(plot: Plot, done: Done) -> Points:
+    """Where a plot leaves out an axis of the grid, each seed's trials are averaged over it.
+
+    Tasks are never averaged. Where a point would have several, each task gets its own panels.
+    """
     repeats: dict[Point, dict[int, list[list[WeightedPuzzle]]]] = defaultdict(dict)
     for trial, results in done:
         if results.summary["k"] >= plot.k:
             for point, puzzles in split_by(results, partial(_point_of, plot, trial)).items():
                 repeats[point].setdefault(trial.config.seed, []).append(puzzles)
+    if any(len(_tasks_in(by_seed.values())) > 1 for by_seed in repeats.values()):
+        return points_of(plot.model_copy(update={"panels": (*plot.panels, "test_task")}), done)
     scores = {point: seeds.over_seeds(list(own.values()), plot.k) for point, own in repeats.items()}
     return {point: score for point, score in scores.items() if score}
+
+
+def _tasks_in(by_seed: Iterable[seeds.Repeats]) -> set[str]:
+    return {puzzle.attempts[0]["task"] for own in by_seed for each in own for puzzle in each}
 
 
 def _point_of(plot: Plot, trial: Trial, record: Record) -> Point | None:
@@ -145,7 +189,7 @@ def _point_of(plot: Plot, trial: Trial, record: Record) -> Point | None:
     facts = trial.labels | tested
     if not matches(facts, plot.only):
         return None
-    title = ", ".join(f"{axis.replace('_', ' ')}: {facts[axis]}" for axis in plot.panels)
+    title = ", ".join(f"{in_words(axis)}: {facts[axis]}" for axis in plot.panels)
     return title, str(facts.get(plot.by or "", "")), _label(facts[plot.x])
 
 

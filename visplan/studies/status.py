@@ -1,7 +1,7 @@
 """How far a trial has come, and whether its result still stands."""
 
 import signal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
@@ -43,9 +43,17 @@ def status_of(trial: Trial, inputs: CurrentInputs | None = None) -> Status:
         summary = files.read_json(trial.run.eval / SUMMARY)
         if summary["errors"]:
             return Status("failed", f"{summary['errors']} attempts failed to run")
-        score = f"PASS@1 {100 * summary['pass@1']:.1f}%"
-        return Status("finished", "; ".join([score, *summary.get("caveats", [])]))
+        return Status("finished", "; ".join([_scores(summary), *summary.get("caveats", [])]))
     return Status("unfinished", reached) if trial.run.path.exists() else Status("waiting")
+
+
+def _scores(summary: dict[str, Any]) -> str:
+    """Returns PASS@1, or with several tasks, that of each question."""
+    rows = summary["by_task"]
+    if len({row["task"] for row in rows}) == 1:
+        return f"PASS@1 {100 * summary['pass@1']:.1f}%"
+    scores = [f"{row['task']} ({row['question']}) {100 * row['pass@1']:.1f}%" for row in rows]
+    return f"PASS@1 {', '.join(scores)}"
 
 
 def _changed_inputs(trial: Trial, inputs: CurrentInputs) -> list[str]:

@@ -18,6 +18,7 @@ from visplan.models.vlm.snippet import stock_snippet
 from visplan.models.vlm.vlm import Vlm
 from visplan.puzzles.registry import all_tasks
 from visplan.reports import before_after, result_warnings, text
+from visplan.reports.comparison import is_complete
 from visplan.reports.table import Table
 from visplan.training.config import to_yaml
 from visplan.training.run_folder import RunFolder
@@ -92,7 +93,7 @@ def _stock_note(
 def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
     """Returns PASS@k in %. The Hub shows no warnings beside it, so doubtful scores stay out."""
     summary, data = results.summary, results.manifest["data"]
-    if summary["bounds"] or results.contamination_warnings() or results.verifier_warnings():
+    if not is_complete(results) or results.contamination_warnings() or results.verifier_warnings():
         return []
     # A folder's name is not for publishing, and a part of a benchmark is not the benchmark.
     is_whole = data["name"] in BENCHMARKS and summary["puzzles"] == len(
@@ -100,7 +101,7 @@ def _model_index(results: Results, pipeline: str) -> list[EvalResult]:
     )
     dataset = data["name"] if is_whole else f"visplan-{'-'.join(results.manifest['verifier'])}"
     revision = digest(*data["content"].values()) if "content" in data else data["fingerprint"]
-    parts: list[tuple[str | None, Any]] = [(None, summary)]
+    parts: list[tuple[str | None, Any]] = [(None, summary)] if len(summary["tasks"]) == 1 else []
     if len(summary["by_task"]) > 1:
         parts += [(f"{row['task']}-{row['question']}", row) for row in summary["by_task"]]
     return [

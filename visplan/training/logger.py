@@ -87,10 +87,16 @@ class MetricsLogger:
             self._wandb_run.log({"step": step, **metrics})
 
     def log_validation(self, step: int, summary: Row, answers: Sequence[Shown]) -> None:
-        score = summary["pass@1"]
+        tasks = {row["task"]: row["pass@1"] for row in summary["tasks"]}
         shapes = {f"{row['task']}/{row['shape']}": row["pass@1"] for row in summary["by_shape"]}
-        self.log(step, {"validation_pass@1": score, "validation_by_shape": shapes})
-        self.notice(f"Step {step}: validation PASS@1 {100 * score:.1f}%")
+        if len(tasks) == 1:
+            scores = {"validation_pass@1": summary["pass@1"]}
+            shown = f"{100 * summary['pass@1']:.1f}%"
+        else:
+            scores = {"validation_by_task": tasks}
+            shown = ", ".join(f"{task} {100 * score:.1f}%" for task, score in tasks.items())
+        self.log(step, scores | {"validation_by_shape": shapes})
+        self.notice(f"Step {step}: validation PASS@1 {shown}")
         if self._wandb_run and answers:
             self.log_to_wandb(step, {"validation_answers": list(starmap(_captioned, answers))})
 

@@ -88,6 +88,7 @@ def trained_metadata(
         sampler=base.model.sampler.model_dump(mode="json"),
         quantize=config.model.quantize,
         trained_on=tuple(dict.fromkeys([*earlier.trained_on, *data.trained_on])),
+        tuned_on=data.tuned_on if isinstance(data, ModelMetadata) else tuple(data.trained_on),
         trained_splits=tuple(sorted({*earlier_splits, *data.trained_splits})),
     )
 

@@ -70,8 +70,17 @@ def run_tests(
             assert each.test_set is not None
             write_page(each, each.test_set)
         if is_new:
-            summary = results[0].summary
-            scores = {f"test_{key}": summary[key] for key in summary if key.startswith("pass@")}
+            scores = _test_metrics(results[0])
             logger.start(config)
             logger.log_to_wandb(folder.finished_at(), scores)
     return results
+
+
+def _test_metrics(results: Results) -> dict[str, float | None]:
+    """Returns each PASS@k under its name in W&B, which ends in the task if there are several."""
+    tasks, metrics = results.summary["tasks"], {}
+    for scores in tasks:
+        ending = f"/{scores['task']}" if len(tasks) > 1 else ""
+        for k in range(1, results.summary["k"] + 1):
+            metrics[f"test_pass@{k}{ending}"] = scores[f"pass@{k}"]
+    return metrics

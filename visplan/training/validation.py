@@ -57,9 +57,10 @@ def _pass_at_1(
     records = run.distributed.gather(records)
     if len(records) < len(puzzles):
         return None
-    summary = summarise(records, 1)
-    run.logger.log_validation(step, summary, shown)
-    return float(summary["pass@1"])
+    run.logger.log_validation(step, summarise(records, 1), shown)
+    # One number must choose the weights. With several tasks, it is not reported as a score.
+    solved = sum(record["solved"] for record in records)
+    return round(solved / len(records), 10)
 
 
 def _loss_on_pairs(

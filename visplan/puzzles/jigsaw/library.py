@@ -1,9 +1,11 @@
 """Where pictures come from, and which split each belongs to."""
 
 import multiprocessing
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 
 from PIL import Image
 
@@ -12,6 +14,7 @@ from visplan.common.errors import UserError
 from visplan.common.pictures import load_picture
 from visplan.common.seeds import Draws, digest
 from visplan.puzzles.jigsaw.picture_files import check_count, index_pictures, list_pictures
+from visplan.puzzles.jigsaw.puzzle import SourcePicture
 from visplan.puzzles.jigsaw.synthetic import draw_document, draw_geometric
 from visplan.puzzles.settings import SPLITS, Split, split_by_hash, split_by_rank
 
@@ -21,6 +24,7 @@ DRAWN: dict[str, Callable[[str], Image.Image]] = {
 }
 
 _MOST_NAMED = 50
+_VAGUE_NAMES = ("images", "data", "folder", "dataset", "train", "val", "validation", "test")
 
 
 class Collection:
@@ -28,10 +32,15 @@ class Collection:
 
     def __init__(self, sources: tuple[str, ...]) -> None:
         self._name = ", ".join(sources)
-        listed = [file for source in sources for file in list_pictures(source)]
+        listed, collections = [], []
+        for source, name in _names_of(sources).items():
+            own = list_pictures(source)
+            listed += own
+            collections += [name] * len(own)
         check_count(len(listed), self._name)
         found = index_pictures(listed)
         self._files = {name: listed[place] for name, place in found["pictures"].items()}
+        self._collection_of = {name: collections[at] for name, at in found["pictures"].items()}
         self.fingerprint = digest(*self._files)
         self._group_of = found["groups"]
         groups = sorted(set(self._group_of.values()))
@@ -69,6 +78,27 @@ class Collection:
         file = self._files[name]
         return load_picture(file.open(), file.name, enough_px)
 
+    def source_picture(self, name: str) -> SourcePicture:
+        return SourcePicture(collection=self._collection_of[name], digest=self._group_of[name])
+
+
+def _names_of(sources: tuple[str, ...]) -> dict[str, str]:
+    """Returns each source's name in results: a Hub id, or the shortest end of a path that tells."""
+    paths = {source: Path(os.path.abspath(Path(source).expanduser())) for source in sources}
+    names = {}
+    for source, path in paths.items():
+        names[source] = source
+        if not path.exists():
+            continue
+        others = [other.parts for other in paths.values() if other != path]
+        for length in range(1, len(path.parts) + 1):
+            ending = path.parts[-length:]
+            names[source] = Path(*ending).as_posix()
+            is_taken = any(parts[-length:] == ending for parts in others)
+            if not is_taken and names[source].lower() not in (*DRAWN, *_VAGUE_NAMES):
+                break
+    return names
+
 
 @lru_cache(maxsize=8)
 def _collection(sources: tuple[str, ...]) -> Collection:
@@ -91,6 +121,12 @@ def pick_picture(
         seed = digest(source, draws.below(2**53))
         if split_by_hash(seed) == split:
             return source, seed
+
+
+def source_picture(sources: tuple[str, ...], kind: str, name: str) -> SourcePicture | None:
+    """Returns where a user's picture is from. A drawn picture's kind and seed say all of that."""
+    collection = None if kind in DRAWN else collection_in(sources)
+    return collection.source_picture(name) if collection else None
 
 
 def open_picture(sources: tuple[str, ...], kind: str, name: str, enough_px: int) -> Image.Image:

@@ -23,6 +23,13 @@ class Crop(Settings):
     augmentation: int = Field(0, ge=0, lt=AUGMENTATIONS, exclude_if=lambda number: not number)
 
 
+class SourcePicture(Settings):
+    """Where a user's picture is from. It is a label, and no part of a puzzle's id or key."""
+
+    collection: str  # the name of its folder or dataset
+    digest: str  # the same for all of its near-copies
+
+
 class Jigsaw(BoardPuzzle):
     crop: Crop
     homes: tuple[int, ...]  # for each tile, its place in the original, in reading order
@@ -32,6 +39,8 @@ class Jigsaw(BoardPuzzle):
     asked: tuple[int, ...] = ()  # the tiles that the question names
     axis: Literal["above", "left"] | None = None
     mirrored: bool = False
+    # This must stay last, where `without_source_picture` cuts it off.
+    source_picture: SourcePicture | None = Field(None, exclude_if=lambda label: not label)
 
     @model_validator(mode="after")
     def _every_place_once(self) -> Self:
@@ -42,7 +51,8 @@ class Jigsaw(BoardPuzzle):
     @cached_property
     def key(self) -> str:
         asks = "" if self.question in ARRANGING else self.question
-        return digest("jigsaw", asks, str(self.model_dump(exclude={"format", "frame", "question"})))
+        fields = self.model_dump(exclude={"format", "frame", "question", "source_picture"})
+        return digest("jigsaw", asks, str(fields))
 
     @property
     def count(self) -> int:

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.example import Example, Puzzle, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
 from visplan.puzzles.jigsaw import numbered
@@ -25,7 +26,7 @@ from visplan.puzzles.jigsaw.drawing import (
     rearranged,
     with_letters,
 )
-from visplan.puzzles.jigsaw.library import DRAWN, collection_in, open_picture
+from visplan.puzzles.jigsaw.library import DRAWN, collection_in, open_picture, source_picture
 from visplan.puzzles.jigsaw.puzzle import ARRANGING, AUGMENTATIONS, Crop, Jigsaw, letter
 from visplan.puzzles.jigsaw.reading import judge_drawing
 from visplan.puzzles.jigsaw.rules import TILE_METRICS, judge
@@ -37,7 +38,7 @@ from visplan.puzzles.jigsaw.wording import (
 )
 from visplan.puzzles.jigsaw.written import read_arrangement, read_choice
 from visplan.puzzles.settings import Combination, ItemDraws, PuzzleSettings, Split
-from visplan.puzzles.task import DrawnTask
+from visplan.puzzles.task import SOURCE_PICTURE, DrawnTask
 
 # Other faults, such as a repeated tile or place, earn nothing. A turned tile is only half placed.
 _CREDIT_BY_REASON = {"misplaced": 1.0, "tiles_missing": 1.0, "tile_turned": 0.5}
@@ -101,7 +102,7 @@ class JigsawSettings(PuzzleSettings):
         return Extent(combination.columns, combination.rows)
 
     def puzzle(self, combination: Combination, split: Split, index: int) -> Puzzle:
-        # Held-out puzzles never share a crop, because their intervals assume independence.
+        # Held-out puzzles never share a crop, because a second use would test little that is new.
         if self.augmentations == 1 or split != "train":
             return super().puzzle(combination, split, index)
         turn, slot = divmod(index, _CROPS_IN_TURN)
@@ -183,6 +184,7 @@ def _shuffled(finder: CropFinder, crop: Crop, place: int, frame: Frame, draws: I
         crop=crop,
         homes=tuple(homes),
         turns=tuple(turns),
+        source_picture=source_picture(finder.sources, crop.source, crop.picture),
         **details,
     )
 
@@ -200,7 +202,7 @@ def _relation(
 class JigsawTask(DrawnTask):
     settings = JigsawSettings
     description = "Put the shuffled tiles of a picture back in order, or say how one was changed."
-    verifier_version = 3
+    verifier_version = 4
     metrics = TILE_METRICS
     facets = ("source", "variant", "grid")
     blind_settings = ("variant",)
@@ -233,6 +235,14 @@ class JigsawTask(DrawnTask):
         places = sorted(read_arrangement(puzzle, reply))
         return [(letter(tile), row + 1, column + 1) for tile, (row, column) in places] or None
 
+    def answer_pattern(self, example: Example) -> str:
+        puzzle = Jigsaw.from_json(example.puzzle)
+        if puzzle.question not in ARRANGING:
+            return "|".join(_options(puzzle))
+        if puzzle.is_numbered:
+            return answer_forms.NUMBERS
+        return answer_forms.LETTERS if puzzle.question == "order" else answer_forms.LETTERED_CELLS
+
     def chance(self, example: Example) -> float:
         puzzle = Jigsaw.from_json(example.puzzle)
         if puzzle.question not in ARRANGING:
@@ -249,7 +259,13 @@ class JigsawTask(DrawnTask):
     def traits(self, example: Example) -> Mapping[str, str | int]:
         puzzle = Jigsaw.from_json(example.puzzle)
         grid = f"{puzzle.rows}x{puzzle.columns}"
-        return {"source": puzzle.source, "variant": puzzle.variant, "grid": grid}
+        traits = {"source": puzzle.source, "variant": puzzle.variant, "grid": grid}
+        label = puzzle.source_picture
+        if label:
+            return traits | {"source": label.collection, SOURCE_PICTURE: label.digest}
+        if puzzle.is_numbered:  # its crop names the shuffled picture, and not the photograph
+            return traits
+        return traits | {SOURCE_PICTURE: puzzle.crop.picture}
 
     def partial_credit(self, example: Example, answer: Answer, verdict: Verdict) -> float:
         """The share of tiles in their right places, where each is put in a place of its own."""
