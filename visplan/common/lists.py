@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -18,6 +19,8 @@ MAX_BYTES = 2**30
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 20
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})[^`]*")
+_JSON_START = re.compile(r"\s*(?:[\[{]\s*$|\[?\s*\{)")
 
 Row = tuple[str, Mapping[str, object]]  # where it stands, and its cells by lower-case heading
 
@@ -32,12 +35,62 @@ def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
         raise UserError(f"{path} is larger than {MAX_BYTES:,} bytes. Split it.")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UserError(f"{path} is a spreadsheet. Save it as CSV.")
-    text = read_text(path)
-    is_json = text.lstrip().startswith(("{", "[")) or path.suffix.lower() in (".jsonl", ".json")
+    csv.field_size_limit(MAX_BYTES)
+    whole = read_text(path)
+    text = _without_fences(whole, path, columns)
+    is_named_json = text == whole and path.suffix.lower() in (".jsonl", ".json")
+    is_json = is_named_json or text.lstrip().startswith(("{", "["))
     for place, row in (_json_rows if is_json else _csv_rows)(text, path, columns):
         if not all(row.keys() & names for names in columns.required):
             raise UserError(f"{path}, {place}, needs {columns.wording}.")
         yield f"{path}, {place},", row
+
+
+def _without_fences(text: str, path: Path, columns: Columns) -> str:
+    """Returns the lists inside Markdown code fences, as a chat gives them, in the same lines.
+
+    A fence after the start of a list is a part of a cell, such as a model's reply, and stays.
+    """
+    lines = text.split("\n")
+    first = next((number for number, line in enumerate(lines) if _FENCE.fullmatch(line)), None)
+    if first is None or any(_starts_a_list(line, columns) for line in lines[:first]):
+        return text
+    blocks = _fenced_blocks(lines)
+    listing = [block for block in blocks if _starts_a_list(lines[block.start], columns)]
+    kept = [""] * len(lines)
+    for block in listing or blocks[:1]:
+        kept[block] = lines[block]
+    for number, line in enumerate(lines):
+        if not kept[number] and _starts_a_list(line, columns):
+            raise UserError(f"{path}, line {number + 1}, is outside the list's fence. Move it in.")
+    return "\n".join(kept)
+
+
+def _fenced_blocks(lines: Sequence[str]) -> list[slice]:
+    """Returns the lines in each fence, from the first with text. The last may be unclosed."""
+    blocks = []
+    opening, start, is_json, is_in_quotes = "", None, False, False
+    for number, line in enumerate(lines):
+        fence = _FENCE.fullmatch(line)
+        if not opening:
+            opening = fence[1] if fence else ""
+        elif fence and fence[1].startswith(opening) and not is_in_quotes:
+            if start is not None:
+                blocks.append(slice(start, number))
+            opening, start = "", None
+        elif line.strip():
+            if start is None:
+                start, is_json = number, line.lstrip().startswith(("{", "["))
+            # A cell of a CSV can run over several lines, and hold a fence of its own.
+            if not is_json and line.count('"') % 2:
+                is_in_quotes = not is_in_quotes
+    if start is not None:
+        blocks.append(slice(start, len(lines)))
+    return blocks
+
+
+def _starts_a_list(line: str, columns: Columns) -> bool:
+    return bool(_JSON_START.match(line)) or _as_header(line, columns) is not None
 
 
 def picture_path(listed: str, folder: Path) -> Path:
@@ -96,7 +149,6 @@ def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _csv_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
-    csv.field_size_limit(MAX_BYTES)
     lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # StringIO would copy it fourfold
     header_line, separator, header = _find_header(lines, path, columns)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -119,14 +171,24 @@ def _csv_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _find_header(lines: Iterator[str], path: Path, columns: Columns) -> tuple[int, str, list[str]]:
-    for number, line in zip(range(1, _MOST_TITLE_LINES + 1), lines, strict=False):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            header = list(map(column_name, cells))
-            if all(set(names) & set(header) for names in columns.required):
-                known = [name for names in columns.required for name in names]
-                repeated = [name for name in known if header.count(name) > 1]
-                if repeated:
-                    raise UserError(f"{path} has two `{repeated[0]}` columns. Remove one.")
-                return number, separator, header
+    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
+    for number, line in islice(filled, _MOST_TITLE_LINES):
+        found = _as_header(line, columns)
+        if found:
+            separator, header = found
+            known = [name for names in columns.required for name in names]
+            repeated = [name for name in known if header.count(name) > 1]
+            if repeated:
+                raise UserError(f"{path} has two `{repeated[0]}` columns. Remove one.")
+            return number, separator, header
     raise UserError(f"{path} has no header row that names {columns.wording}.")
+
+
+def _as_header(line: str, columns: Columns) -> tuple[str, list[str]] | None:
+    """Returns the separator and the headings, if a line names the required columns."""
+    for separator in _SEPARATORS:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        header = list(map(column_name, cells))
+        if all(set(names) & set(header) for names in columns.required):
+            return separator, header
+    return None

@@ -6,7 +6,7 @@ from collections import UserDict
 from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 from visplan.common.answers import Answer, Form
 from visplan.common.errors import UserError, suggestion
@@ -15,6 +15,7 @@ from visplan.common.plugins import MISSING_PLUGIN, load_plugins
 from visplan.puzzles import example as examples
 from visplan.puzzles import own_questions
 from visplan.puzzles.example import Example, Verdict
+from visplan.puzzles.replies.reading import without_prose
 from visplan.puzzles.settings import PuzzleSettings
 from visplan.puzzles.task import DrawnTask, Task
 
@@ -24,6 +25,8 @@ NO_VERIFIER = (
     "Your own pairs have no verifier, so they cannot be scored or rewarded. They serve as "
     "data.train and data.validation of supervised training."
 )
+
+_READER_CHANGES = 1  # raised whenever a change in `replies` could change a verdict
 
 # `generate` and `stream` take these beside a task's settings.
 _RESERVED_SETTINGS = {
@@ -162,6 +165,20 @@ def read(example: Example, reply: str) -> str | None:
         return None
     answer = task_named(example.task).read(example, reply)
     return None if answer is None else json.dumps(answer)
+
+
+def read_by(example: Example, reply: str) -> Literal["grammar", "prose"]:
+    """Returns how a reply's answer was found: labelled or alone, or else by the fallback."""
+    with without_prose():
+        by_grammar = read(example, reply)
+    return "grammar" if by_grammar == read(example, reply) else "prose"
+
+
+def verifier_version(name: str) -> int:
+    """Returns the version that results store. A plugin's also rises with the reply readers'."""
+    task = task_named(name)
+    is_built_in = type(task).__module__.startswith("visplan.puzzles.")
+    return task.verifier_version if is_built_in else task.verifier_version + _READER_CHANGES
 
 
 def question_in_form(task_name: str, question: str, form: Form) -> str:

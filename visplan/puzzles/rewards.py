@@ -6,6 +6,7 @@ Each takes the completions, and a dataset's columns for the same rows. A complet
 chat's messages, a picture or an array. Texts need only `task` and `puzzle`. Drawings also take
 `image` and `target_image`, which can be left out for generated mazes and queens.
 
+A reply earns only for one answer in the form that the prompt asks for, and never for prose.
 A reply that was cut off earns nothing. TRL's GRPOTrainer needs no setting for that. Another caller
 passes `cut_off`, a flag for each completion, or else `completion_ids` and `eos_token_ids`.
 """
@@ -20,14 +21,15 @@ from PIL import Image
 
 from visplan.common.answers import Answer
 from visplan.common.errors import UserError
+from visplan.puzzles import own_questions
+from visplan.puzzles.answer_forms import requested_answer
 from visplan.puzzles.example import Example, Verdict, to_picture
-from visplan.puzzles.registry import task_named, verify
+from visplan.puzzles.registry import MAX_REPLY_CHARACTERS, task_named, verify
+from visplan.puzzles.replies.reading import without_prose
 
 __all__ = ["partial_credit", "readable", "solved"]
 
 Completion = Any  # a text, the messages of a chat, a picture, an array or a tensor
-
-_THINK_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning)>", re.IGNORECASE)
 
 
 def solved(
@@ -54,7 +56,7 @@ def readable(
 
 def solved_and_credit(example: Example, answer: Answer) -> tuple[float, float]:
     """The first two rewards from one verdict, because reading a drawing takes time."""
-    verdict = verify(example, answer)
+    answer, verdict = _judged_strictly(example, answer, example.prompt)
     return float(verdict.solved), _credit(example, answer, verdict)
 
 
@@ -80,10 +82,25 @@ def _judged(
     prompts = columns.get("prompts") or columns.get("prompt") or [""] * len(completions)
     for row, completion in enumerate(completions):
         answer = "" if cut_off[row] else _answer_in(completion)
-        example = _without_pictures(tasks[row], puzzles[row], _text_in(prompts[row]))
+        messages = _texts_in(prompts[row])
+        example = _without_pictures(tasks[row], puzzles[row], messages[-1])
         if not isinstance(answer, str):
             example = _with_pictures(example, columns, row)
-        yield example, answer, verify(example, answer)
+        # A system message may ask for a form too.
+        yield example, *_judged_strictly(example, answer, "\n".join(messages))
+
+
+def _judged_strictly(example: Example, given: Answer, prompt: str) -> tuple[Answer, Verdict]:
+    """Returns the answer that counts and its verdict. A reply in another form counts as empty."""
+    if not isinstance(given, str) or len(given) > MAX_REPLY_CHARACTERS:
+        return given, verify(example, given)
+    # A user's own questions come without reasoning, so their target is always the answer alone.
+    answer = requested_answer(given, prompt, may_be_alone=example.task == own_questions.NAME)
+    spelling = task_named(example.task).answer_pattern(example)
+    if spelling and not re.fullmatch(spelling, answer.removesuffix("."), re.IGNORECASE):
+        answer = ""
+    with without_prose():
+        return answer, verify(example, answer)
 
 
 def _cut_off(columns: Mapping[str, Any], count: int) -> Sequence[bool]:
@@ -101,19 +118,24 @@ def _cut_off(columns: Mapping[str, Any], count: int) -> Sequence[bool]:
 def _answer_in(completion: Completion) -> Answer:
     if not (completion is None or isinstance(completion, str | list | tuple)):
         return to_picture(completion, "A drawing")
-    reply = _text_in(completion)
-    slashes = _THINK_TAG.findall(reply)
-    is_still_thinking = bool(slashes) and slashes[-1] != "/"
-    return "" if is_still_thinking else reply
+    return _texts_in(completion)[-1]
 
 
-def _text_in(chat: str | Sequence[Mapping[str, Any]] | None) -> str:
-    content = (chat if not chat or isinstance(chat, str) else chat[-1].get("content")) or ""
-    return content if isinstance(content, str) else "".join(p.get("text") or "" for p in content)
+def _texts_in(chat: str | Sequence[Mapping[str, Any]] | None) -> list[str]:
+    """Returns the text of each of a chat's messages, and at least one."""
+    if not chat or isinstance(chat, str):
+        return [chat or ""]
+    texts = []
+    for message in chat:
+        content = message.get("content") or ""
+        if not isinstance(content, str):
+            content = "".join(part.get("text") or "" for part in content)
+        texts.append(content)
+    return texts
 
 
 def _without_pictures(task: str, puzzle: str, prompt: str) -> Example:
-    """A written answer is judged from the puzzle, and from its prompt in case that is echoed."""
+    """A written answer is judged from the puzzle, and a user's own question from its prompt."""
     fields = json.loads(puzzle)
     return Example(
         id="",

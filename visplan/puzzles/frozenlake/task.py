@@ -12,6 +12,7 @@ from visplan.common.answers import Answer
 from visplan.common.errors import UserError
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.board import Fault, coordinates
 from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict, example_of
 from visplan.puzzles.frame import Cell, Extent, Frame
@@ -104,7 +105,7 @@ class FrozenLakeSettings(PuzzleSettings):
 class FrozenLakeTask(DrawnTask):
     settings = FrozenLakeSettings
     description = "Find a shortest path from the start to the goal that enters no hole."
-    verifier_version = 1
+    verifier_version = 2
     metrics = (*rules.METRICS, "other_colour")
     blind_settings = ("holes", "min_moves")
     hand_tool = "pen"
@@ -123,6 +124,9 @@ class FrozenLakeTask(DrawnTask):
 
     def read(self, example: Example, reply: str) -> object:
         return _read_moves(Lake.from_json(example.puzzle), reply) or None
+
+    def answer_pattern(self, example: Example) -> str:
+        return answer_forms.MOVES
 
     def chance(self, example: Example) -> float:
         lake = Lake.from_json(example.puzzle)

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.board import SYMMETRIES, transformed
 from visplan.puzzles.example import ANSWER_ALONE, Example, Failure, Verdict, example_of
 from visplan.puzzles.frame import Cell, Extent, Frame
@@ -162,7 +163,7 @@ class KeyDoorTask(Task):
         "Check, diagnose or write a plan that takes an agent through a locked door to its goal."
     )
     hand_tool = None
-    verifier_version = 2
+    verifier_version = 3
     facets = ("plan_length",)
     averaged = ("verify", "locate", "diagnose")
 
@@ -191,6 +192,11 @@ class KeyDoorTask(Task):
         if puzzle.question == "plan":
             return read_moves(reply, prompt=prompt, start=puzzle.things["agent"])
         return (read_validity if puzzle.question == "verify" else read_step)(reply, prompt)
+
+    def answer_pattern(self, example: Example) -> str:
+        if example.question in _LABELS:
+            return "|".join(_LABELS[example.question])
+        return answer_forms.MOVES if example.question == "plan" else r"\d+"
 
     def chance(self, example: Example) -> float:
         if example.question == "plan":

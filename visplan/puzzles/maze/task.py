@@ -12,12 +12,13 @@ from PIL import Image, ImageDraw
 
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
+from visplan.puzzles import answer_forms
 from visplan.puzzles.example import Example, Verdict
 from visplan.puzzles.maze import diffthinker_reading, reading, rendering
 from visplan.puzzles.maze.chance import commonest_path_share, random_path
 from visplan.puzzles.maze.drawing import pictures_for_question
 from visplan.puzzles.maze.grid import OUTSIDE
-from visplan.puzzles.maze.moves import read_path, read_route, written_path
+from visplan.puzzles.maze.moves import is_numbered, read_path, read_route, written_path
 from visplan.puzzles.maze.prompts import hand_instructions, prompt_for, reasoning_for
 from visplan.puzzles.maze.puzzle import Maze
 from visplan.puzzles.maze.rules import Fault, Route, progress, route_along, verdict
@@ -31,7 +32,7 @@ _LONGER_PATH_CREDIT = 0.9  # at most, so that a small detour earns clearly less 
 class MazeTask(DrawnTask):
     settings = MazeSettings
     description = "Find a shortest path between two marks, or two gaps, that crosses no wall."
-    verifier_version = 5
+    verifier_version = 6
     metrics = reading.METRICS
     blind_settings = ("algorithm", "ends", "marks", "loops")
     hand_tool = "pen"
@@ -53,6 +54,9 @@ class MazeTask(DrawnTask):
     def read(self, example: Example, reply: str) -> object:
         maze = Maze.from_json(example.puzzle)
         return read_route(maze, reply, prompt_for(maze))
+
+    def answer_pattern(self, example: Example) -> str:
+        return answer_forms.NUMBERS if is_numbered(example.shape) else answer_forms.MOVES
 
     def chance(self, example: Example) -> float:
         maze = Maze.from_json(example.puzzle)

@@ -1,1 +1,1 @@
-"""Reading an answer out of a reply, as models really write them. Nothing here sees a solution."""
+"""Reading an answer out of a reply. Nothing here sees a solution. `reading` tells the story."""

@@ -12,6 +12,7 @@ from visplan.common.errors import UserError
 from visplan.common.plugins import MISSING_PLUGIN
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.alignment import register
 from visplan.puzzles.example import Example, Verdict, example_of
 from visplan.puzzles.frame import Extent, Frame
@@ -101,7 +102,7 @@ def _wording(sudoku: Sudoku) -> dict[str, Any]:
 class SudokuTask(DrawnTask):
     settings = SudokuSettings
     description = "Fill the grid so that each row, column and box holds every digit once."
-    verifier_version = 2
+    verifier_version = 3
     metrics = ("cell_accuracy", "other_colour")
     facets = ("givens",)
     counterparts: ClassVar = {"solve": "grid", "grid": "solve"}
@@ -143,6 +144,9 @@ class SudokuTask(DrawnTask):
         right = [cell for cell in filled if verdict.answer[cell] == sudoku.solution[cell]]
         wrong_count = len(filled) - len(right)
         return max(0, len(right) - wrong_count) / len(sudoku.empty_cells)
+
+    def answer_pattern(self, example: Example) -> str:
+        return answer_forms.GRID
 
     def chance(self, example: Example) -> float:
         return _CHANCE[_sudoku_of(example).size]

@@ -14,6 +14,7 @@ from pydantic import Field
 from visplan.common.answers import Answer
 from visplan.common.seeds import Draws
 from visplan.common.settings import Several
+from visplan.puzzles import answer_forms
 from visplan.puzzles.board import Fault, coordinates
 from visplan.puzzles.example import ANSWER_ALONE, Example, Verdict, example_of
 from visplan.puzzles.frame import Cell, Extent, Frame
@@ -101,7 +102,7 @@ def _random_cities(count: int, grid: int, draws: Draws) -> list[Cell]:
 class TspTask(DrawnTask):
     settings = TspSettings
     description = "Find the shortest closed tour that visits every city once."
-    verifier_version = 1
+    verifier_version = 2
     metrics = reading.METRICS
     blind_settings = ("grid",)
     hand_tool = "pen"
@@ -125,6 +126,9 @@ class TspTask(DrawnTask):
         first = tour.index(min(tour))
         rest = tour[first + 1 :] + tour[:first]
         return [tour[first], *min(rest, rest[::-1])]
+
+    def answer_pattern(self, example: Example) -> str:
+        return answer_forms.CELLS
 
     def chance(self, example: Example) -> float:
         """Without the picture, a guesser must hit on the cities themselves."""
