@@ -15,7 +15,7 @@ from tests.helpers import ROOT, generated, json_in, python
 from visplan.common import plugins
 from visplan.common.errors import UserError
 from visplan.data import open_data, stream
-from visplan.puzzles import registry, verify
+from visplan.puzzles import registry, rewards, verify
 
 COIN = """
 from PIL import Image
@@ -102,6 +102,16 @@ def test_a_task_in_one_file_has_flags_and_is_evaluated(visplan, listed):
     visplan(*"eval --model oracle --data coins --k 1 --out oracle".split())
     assert json_in("oracle/summary.json")["pass@1"] == 1
     assert next(iter(stream("coin", size=1, cell_px=30)))["task"] == "coin"
+
+
+def test_a_plugin_that_uses_the_readers_gets_strict_rewards_and_their_version(listed):
+    listed((ROOT / "examples/lights/visplan_lights.py").read_text(encoding="utf-8"))
+    (example,) = generated("lights", question="cells", size=4, count=1)
+    replies = [example.target_text, f"I think it is {example.target_text}."]
+    assert [registry.read_by(example, reply) for reply in replies] == ["grammar", "prose"]
+    assert all(verify(example, reply).solved for reply in replies)
+    assert rewards.solved(replies, ["lights"] * 2, [example.puzzle] * 2) == [1, 0]
+    assert registry.verifier_version("lights") > registry.task_named("lights").verifier_version
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -55,6 +55,25 @@ def test_rescoring_gives_what_a_new_evaluation_gives_and_keeps_the_old(
     assert kept == {name: data for name, data in before.items() if name[0] != "."}
 
 
+def test_rescoring_fills_in_how_each_reply_was_read(visplan):
+    visplan(*"generate keydoor --size 5 --count 4 --cell-px 16 --split test --out data".split())
+    wordings = "{}", "<answer>{}</answer>", "The plan is {}.", "Invalid API key"
+    rows = [
+        json.dumps({"id": example.id, "text": wording.format(example.target_text)})
+        for example, wording in zip(open_data("data"), wordings, strict=True)
+    ]
+    Path("chat.md").write_text("\n".join(["Here you are:", "```jsonl", *rows, "```"]))
+    said = visplan(*"score --data data --answers chat.md --out scored".split()).out
+    assert "66.7% of the answers were labelled or alone, and 33.3% read from prose" in said
+    records = lines_in("scored/records.jsonl")
+    assert [record.pop("read_by") for record in records] == ["grammar", "grammar", "prose", None]
+
+    files.write_json_lines(Path("scored/records.jsonl"), records)
+    assert load_results("scored").summary["read_by"] is None
+    visplan("rescore", "scored")
+    assert json_in("scored/summary.json")["read_by"] == {"grammar": 2 / 3, "prose": 1 / 3}
+
+
 def test_usage_cut_offs_strategies_and_failures_survive(old_verifier):
     def attempt(examples, seeds):
         (example,) = examples

@@ -20,6 +20,7 @@ MAX_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[^`]*")
+_CSV_QUOTE = re.compile(r'(?<!\\)"')  # JSON escapes those that have no partner
 _JSON_START = re.compile(r"\s*(?:[\[{]\s*$|\[?\s*\{)")
 
 Row = tuple[str, Mapping[str, object]]  # where it stands, and its cells by lower-case heading
@@ -55,11 +56,15 @@ def _without_fences(text: str, path: Path, columns: Columns) -> str:
     first = next((number for number, line in enumerate(lines) if _FENCE.fullmatch(line)), None)
     if first is None or any(_starts_a_list(line, columns) for line in lines[:first]):
         return text
-    blocks = _fenced_blocks(lines)
-    listing = [block for block in blocks if _starts_a_list(lines[block.start], columns)]
     kept = [""] * len(lines)
-    for block in listing or blocks[:1]:
-        kept[block] = lines[block]
+    has_started = False
+    for block in _fenced_blocks(lines):
+        # A long list may go on in a further fence. One before the list may hold a command.
+        has_started = has_started or any(_starts_a_list(line, columns) for line in lines[block])
+        if has_started:
+            kept[block] = lines[block]
+    if not has_started:
+        return text
     for number, line in enumerate(lines):
         if not kept[number] and _starts_a_list(line, columns):
             raise UserError(f"{path}, line {number + 1}, is outside the list's fence. Move it in.")
@@ -67,24 +72,20 @@ def _without_fences(text: str, path: Path, columns: Columns) -> str:
 
 
 def _fenced_blocks(lines: Sequence[str]) -> list[slice]:
-    """Returns the lines in each fence, from the first with text. The last may be unclosed."""
+    """Returns the lines inside each fence. The last one may be unclosed."""
     blocks = []
-    opening, start, is_json, is_in_quotes = "", None, False, False
+    opening, start, is_in_quotes = "", 0, False
     for number, line in enumerate(lines):
         fence = _FENCE.fullmatch(line)
-        if not opening:
-            opening = fence[1] if fence else ""
+        if fence and not opening:
+            opening, start = fence[1], number + 1
         elif fence and fence[1].startswith(opening) and not is_in_quotes:
-            if start is not None:
-                blocks.append(slice(start, number))
-            opening, start = "", None
-        elif line.strip():
-            if start is None:
-                start, is_json = number, line.lstrip().startswith(("{", "["))
+            blocks.append(slice(start, number))
+            opening = ""
+        elif opening and len(_CSV_QUOTE.findall(line)) % 2:
             # A cell of a CSV can run over several lines, and hold a fence of its own.
-            if not is_json and line.count('"') % 2:
-                is_in_quotes = not is_in_quotes
-    if start is not None:
+            is_in_quotes = not is_in_quotes
+    if opening:
         blocks.append(slice(start, len(lines)))
     return blocks
 

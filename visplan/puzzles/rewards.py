@@ -96,9 +96,9 @@ def _judged_strictly(example: Example, given: Answer, prompt: str) -> tuple[Answ
         return given, verify(example, given)
     # A user's own questions come without reasoning, so their target is always the answer alone.
     answer = requested_answer(given, prompt, may_be_alone=example.task == own_questions.NAME)
-    spelling = task_named(example.task).answer_pattern(example)
-    if spelling and not re.fullmatch(spelling, answer.removesuffix("."), re.IGNORECASE):
-        answer = ""
+    spelling = task_named(example.task).answer_pattern(example) or "(?s).+"
+    if not re.fullmatch(spelling, answer.removesuffix("."), re.IGNORECASE):
+        return "", Verdict("no_answer", "unreadable", {})
     with without_prose():
         return answer, verify(example, answer)
 

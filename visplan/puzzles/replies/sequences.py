@@ -155,7 +155,7 @@ def read_numbers(reply: str, prompt: str = "") -> list[int] | None:
     return read_answer(reply, Grammar(_number_lists, names, _ROUTE_TOPIC), prompt)
 
 
-_GRID_LINK = pattern(rf"[\s\[\]|,;/+=-]*+(?:{_ROW_NAME})?[\[| ]*+")
+_GRID_LINK = pattern(rf"[\s\[\](){{}}|,;/+=-]*+(?:{_ROW_NAME})?[\[| ]*+")
 
 
 def read_grid(reply: str, rows: int, columns: int, prompt: str = "") -> list[list[int]] | None:
