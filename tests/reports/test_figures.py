@@ -14,6 +14,8 @@ from matplotlib.text import Text
 from tests.reports.test_scaling import evaluated, named
 from visplan.evaluation.metrics import Estimate
 from visplan.reports import figures, fonts
+from visplan.reports.bounds import scores_by
+from visplan.reports.layout import Bounds
 from visplan.reports.report_figures import report_figures
 
 SCORE = Estimate(0.5, 0.4, 0.6, 100)
@@ -128,6 +130,7 @@ def test_bounds_are_never_drawn_as_a_score():
     assert marks(made["cost"]) == ({75}, {50, 75})
     assert "bounds, not a score" in [text.get_text() for text in made["cost"].findobj(Text)]
     assert [text.get_text() for text in made["shape-by-size"].axes[1].texts] == ["?", "50–75"]
+    assert scores_by(failing, lambda record: record["id"])["1"] == Bounds(0, 0.5)
     # More attempts would fit any budget than were made, and one puzzle is still unsolved.
     assert marks(report_figures(named(evaluated("ss", "aa")))["time-budget"]) == (set(), {50})
 

@@ -1,8 +1,9 @@
 """A score where every attempt ran, and otherwise its bounds, for a figure to show as such."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
 
-from visplan.evaluation.metrics import Estimate, pass_at_k, weighted_mean
+from visplan.evaluation.metrics import Estimate, weighted_mean
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
 from visplan.evaluation.scores import Scores
@@ -24,15 +25,16 @@ def score_or_bounds(scores: Scores, k: int = 1) -> Score:
 def scores_by(results: Results, place_of: Callable[[Record], Place | None]) -> dict[Place, Score]:
     """Returns PASS@1 of each part of the puzzles, or nothing if the result lacks records."""
     parts = split_by(results, place_of)
-    return {place: estimate([puzzles]) or bounds_of(puzzles) for place, puzzles in parts.items()}
+    return {place: estimate([puzzles]) or bounds_of([puzzles]) for place, puzzles in parts.items()}
 
 
-def bounds_of(puzzles: Sequence[WeightedPuzzle], k: int = 1) -> Bounds:
-    """Returns PASS@k if all the attempts that failed to run were wrong, and if all were right."""
+def bounds_of(repeats: Iterable[Sequence[WeightedPuzzle]]) -> Bounds:
+    """Returns the repeats' mean PASS@1 if all attempts that failed to run were wrong, or right."""
     at_worst, at_best = [], []
-    for puzzle in puzzles:
-        errors = sum(record["failure"] == "error" for record in puzzle.attempts)
-        at_worst.append(pass_at_k(len(puzzle.attempts), puzzle.solved, k))
-        at_best.append(pass_at_k(len(puzzle.attempts), puzzle.solved + errors, k))
-    weights = [puzzle.weight for puzzle in puzzles]
-    return Bounds(weighted_mean(at_worst, weights), weighted_mean(at_best, weights))
+    for puzzles in repeats:
+        weights = [puzzle.weight for puzzle in puzzles]
+        solved = [fmean(record["solved"] for record in p.attempts) for p in puzzles]
+        errors = [fmean(record["failure"] == "error" for record in p.attempts) for p in puzzles]
+        at_worst.append(weighted_mean(solved, weights))
+        at_best.append(at_worst[-1] + weighted_mean(errors, weights))
+    return Bounds(fmean(at_worst), fmean(at_best))

@@ -56,7 +56,7 @@ _HEAT_NAME = 10  # letters in a line of a column's name
 # In inches.
 _WIDTH = WIDTH / 72.27
 _LETTER, _TEXT_LINE = 0.068, 0.14
-_HEAT_CELL = 0.38  # at least, so that it holds an interval
+_HEAT_CELL = 0.33  # at least, so that it holds an interval
 
 _BOUND_STYLE: Any = {"markerfacecolor": "white", "markersize": 5, "linestyle": ":"}
 
@@ -306,4 +306,4 @@ def _ends(low: float, high: float | None) -> str:
 def _write_in_cell(axes: Axes, x: int, y: int, upper: str, lower: str, colour: str) -> None:
     # They lie within the plot, so the layout need not measure them.
     axes.text(x, y + 0.03, upper, va="bottom", ha="center", c=colour, in_layout=False)
-    axes.text(x, y + 0.08, lower, size=6.5, va="top", ha="center", c=colour, in_layout=False)
+    axes.text(x, y + 0.08, lower, size=6, va="top", ha="center", c=colour, in_layout=False)

@@ -54,8 +54,8 @@ _ACCENTS = dict(
 _WIDTHS = {
     **dict.fromkeys("ijl.,:;'![]| ", 0.35),
     **dict.fromkeys("frtsI()-", 0.43),
-    **dict.fromkeys("0123456789acez_/*–?", 0.52),
-    **dict.fromkeys("bdghknopquvxyJS", 0.62),
+    **dict.fromkeys("0123456789acez_*–?", 0.52),
+    **dict.fromkeys("bdghknopquvxyJS/", 0.62),
     **dict.fromkeys("ABCDEFGHKLNOPQRTUVXYZ", 0.84),
 }
 _WIDEST = 1.06

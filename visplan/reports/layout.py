@@ -184,13 +184,15 @@ def _cell(row: Row, column: Column, table_digits: int) -> Cell:
         number = row.get(heading)
         return f"{number * column.scale:.{digits}f}" if isinstance(number, int | float) else ""
 
-    ends = [_with_minus(rounded(heading)) for heading in column.interval or ()]
-    interval = f"({', '.join(ends)})" if ends and all(ends) else ""
     value = row.get(column.heading)
     text = _with_minus(shown(value, digits, column.scale))
+    if not text or isinstance(value, Bounds):
+        return Cell(text, is_bounds=bool(text))
+    ends = [_with_minus(rounded(heading)) for heading in column.interval or ()]
+    interval = f"({', '.join(ends)})" if ends and all(ends) else ""
     if rounded(column.spread):
         text += f" ± {rounded(column.spread)}"
-    return Cell(text, interval, row.get(column.mark) == "yes", isinstance(value, Bounds))
+    return Cell(text, interval, row.get(column.mark) == "yes")
 
 
 def _with_minus(text: str) -> str:

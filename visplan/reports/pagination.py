@@ -23,6 +23,7 @@ WIDEST_TEXT = 120  # of a cell, or of one word of a title
 _HEIGHT = 515  # leaves room for a caption on a page of 550
 _RULES = 26  # the rules of one part, and the space around them and it
 _STAR = 5
+_WIDEST_PAIR = 150  # of a value beside its interval
 _NARROWEST_NAME = 42
 _WIDE_NAME, _MOST_FOR_NAMES = 110, 200  # what names may claim before columns are split
 _SHORT_TITLE = 45  # it stays on one line
@@ -134,6 +135,7 @@ def _columns(table: Arrangement, is_stacked: bool) -> Iterator[SizedColumn]:
         if cells:
             group, title = (shortened(each, _LONGEST_NAME) for each in (group, title))
             is_pair = not is_stacked and any(cell.interval for cell in cells)
+            is_pair = is_pair and _cells_width(cells, is_pair) <= _WIDEST_PAIR
             width = math.ceil(max(_cells_width(cells, is_pair), _title_width(title)))
             has_marks = any(cell.is_marked for cell in cells)
             yield SizedColumn(place, group, title, width, is_pair, has_marks)
@@ -228,6 +230,6 @@ def lines_of_row(line: Line, part: Part) -> int:
     counts = [*map(line_count, line.labels, name_widths_of(line, part))]
     for column in part.columns:
         cell = line.cells[column.place]
-        is_stacked = cell.interval and not column.is_pair
-        counts.append(2 if is_stacked else line_count(cell.value, WIDEST_TEXT))
+        below = 1 if cell.interval and not column.is_pair else 0
+        counts.append(line_count(cell.value, WIDEST_TEXT) + below)
     return max(counts)

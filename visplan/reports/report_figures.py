@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any, get_args
 
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record
 from visplan.puzzles.example import Failure
 from visplan.reports import comparison, costs, scaling, seeds
-from visplan.reports.bounds import Score, score_or_bounds, scores_by
+from visplan.reports.bounds import Score, bounds_of, score_or_bounds, scores_by
 from visplan.reports.comparison import ByName, TestSets
 from visplan.reports.conditions import conditions_in
 from visplan.reports.figures import (
@@ -33,6 +33,7 @@ from visplan.reports.transfer import transfer_points
 from visplan.reports.words import as_title, in_words
 
 _MOST_K_SHOWN = 50
+_MOST_HEAT_MAPS = 4  # for one test set, which then fill a page
 # None of them is a model's colour.
 _FAILURE_COLOURS = ("#882255", "#DDCC77", "#332288", "#BBBBBB", "#000000", "#E8E8E8")
 _COMPUTE_LABELS = {
@@ -156,8 +157,10 @@ def _training_curves(sets: TestSets) -> tuple[Points, dict[str, str]]:
     taken = Counter(names.values())
     for number, (line, name) in enumerate(names.items(), start=1):
         names[line] = f"{name} ({number})" if taken[name] > 1 else name
-    scores = {point: seeds.over_seeds(list(own.values())) for point, own in steps.items()}
-    points: Points = {(title, names[line], x): s for (title, line, x), s in scores.items() if s}
+    points = Points()
+    for (title, line, step), by_seed in steps.items():
+        repeats = list(by_seed.values())
+        points[title, names[line], step] = seeds.over_seeds(repeats) or bounds_of(chain(*repeats))
     return points, {names[line]: result for line, result in best.items()}
 
 
@@ -170,7 +173,7 @@ def _path_length_bin(record: Record) -> int | None:
 def _shape_by_size(sets: TestSets) -> Iterator[tuple[Point, Score]]:
     for title, by_name in sets.items():
         models = [name for name, results in by_name.items() if not comparison.is_baseline(results)]
-        for name in models or by_name:
+        for name in (models or list(by_name))[:_MOST_HEAT_MAPS]:
             summary = by_name[name].summary
             panel = f"{name} on {title}" if len(sets) > 1 else name
             for scores in summary["by_cell"]:
