@@ -22,8 +22,8 @@ MOST_CELLS = 32  # along a side
 _SEARCHES = (1400, 10), (600, 8), (900, 28)
 _LEAST_CELL_AREA, _LEAST_SEEDS, _MOST_LATTICES = 25, 6, 3
 _LINE_PX = 24  # of a cell, where lines are looked for
-_FAINTEST_LINE = 4  # levels
-_LEAST_CLARITY = 0.2
+_FAINTEST_LINE, _PLAIN_CELL = 4, 40  # levels
+_LEAST_CLARITY = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ def find_lattices(picture: Image.Image) -> Iterator[Lattice]:
         grown = [_grown(seed, pixels) for seed in seeds if seed]
         yield from sorted(grown, key=lambda lattice: -lattice.area)
     for lattice in _without_lines(picture):
-        yield _grown(lattice, pixels)
+        if _has_plain_cells(lattice, pixels):
+            yield _grown(lattice, pixels)
 
 
 def _shift(x: float, y: float) -> Floats:
@@ -139,9 +140,8 @@ def _linked(middles: Floats, sides: Floats) -> list[dict[tuple[int, int], Floats
                     waiting.append((other, *place, axes + np.outer((right, down), surprise) / 2))
         groups.append(group)
     groups = [group for group in groups if len(group) >= _LEAST_SEEDS]
-    return sorted(groups, key=lambda group: -np.ptp(list(group.values()), axis=0).prod())[
-        :_MOST_LATTICES
-    ]
+    groups.sort(key=lambda group: -np.ptp(list(group.values()), axis=0).prod())
+    return groups[:_MOST_LATTICES]
 
 
 def _axes(steps: Floats) -> Floats | None:
@@ -183,33 +183,49 @@ def _grown(lattice: Lattice, pixels: Pixels) -> Lattice:
 
 def _lines_run_on(lattice: Lattice, pixels: Pixels) -> bool:
     """Returns whether most lines between the columns go on below the last row."""
-    below = Lattice(lattice.matrix @ _shift(0.5, lattice.rows), 1, lattice.columns - 1)
-    strip = below.straightened(pixels, _LINE_PX)[_LINE_PX // 5 : 2 * _LINE_PX // 3]
+    last_two = Lattice(lattice.matrix @ _shift(0.5, lattice.rows - 1), 2, lattice.columns - 1)
+    inside, outside = map(_line_strengths, np.split(last_two.straightened(pixels, _LINE_PX), 2))
+    # The board's other lines say how strong one is. Text and buttons leave only traces.
+    least = max(_FAINTEST_LINE, 0.2 * inside.min())
+    return bool(np.mean(outside > least) >= 0.6)
+
+
+def _line_strengths(row: Levels) -> Levels:
+    """Returns how far an upright line stands out in the middle of each square of this row."""
+    strip = row[_LINE_PX // 8 : 2 * _LINE_PX // 3]
     strip = strip[np.isnan(strip).mean(axis=(1, 2)) < 0.25]
-    if len(strip) < 2:
-        return False
-    # The median leaves out text and marks, and NaN compares as no line.
-    profile = np.median(strip, axis=0).reshape(-1, _LINE_PX, 3)
-    steps = np.abs(profile[:, 2:] - profile[:, :-2]).max(axis=2)
-    lines, noise = steps[:, 7:-7].max(axis=1), np.median(np.delete(steps, np.s_[5:-5], 1), axis=1)
-    return bool(np.mean(lines > _FAINTEST_LINE + 2 * noise) >= 0.6)
+    if len(strip) < 3:
+        return np.zeros(row.shape[1] // _LINE_PX, np.float32)
+    # A line runs through all three parts of the strip, and a letter's stroke does not.
+    profiles = np.stack([np.median(part, axis=0) for part in np.array_split(strip, 3)])
+    profiles = profiles.reshape(3, -1, _LINE_PX, 3)
+    steps = np.abs(profiles[:, :, 2:] - profiles[:, :, :-2]).max(axis=3).min(axis=0)
+    noise = np.median(np.delete(steps, np.s_[5:-5], axis=1), axis=1)
+    return np.asarray(np.nan_to_num(steps[:, 7:-7].max(axis=1) - 2 * noise), np.float32)
 
 
 def _without_lines(picture: Image.Image) -> Iterator[Lattice]:
     """Yields upright grids by their rhythm alone, for boards with lines only between regions."""
     edges, to_picture = _edges(np.asarray(picture), *_SEARCHES[1])
     figures = cv2.connectedComponentsWithStats(edges)[2][1:]
-    # First, the whole picture may be the board. A margin keeps its outer cells from being a page.
-    margin = max(picture.size) // 50 + 1
-    parts = [(ImageOps.expand(picture, margin, "black"), -margin, -margin)]
+    parts = []
     for x, y, width, height, _ in sorted(figures.tolist(), key=lambda row: -row[4])[:2]:
         corners = to_picture @ np.array([(x, y, 1), (x + width, y + height, 1)]).T
         left, top, right, bottom = corners[:2].T.ravel().round().clip(0).astype(int).tolist()
         box = left, top, min(right, picture.width), min(bottom, picture.height)
         if box[2] > left and box[3] > top:
             parts.append((picture.crop(box), left, top))
+    # The whole picture may be the board. A margin keeps its outer cells from passing for a page.
+    margin = max(picture.size) // 50 + 1
+    parts.append((ImageOps.expand(picture, margin, "black"), -margin, -margin))
     for part, x, y in parts:
         (left, top, right, bottom), rows, columns, clarity = find_grid(part)
         if rows == columns > 3 and clarity >= _LEAST_CLARITY:
             scale = np.diag([(right - left) / columns, (bottom - top) / rows, 1])
             yield Lattice(_shift(x + left - 0.5, y + top - 0.5) @ scale, rows, columns)
+
+
+def _has_plain_cells(lattice: Lattice, pixels: Pixels) -> bool:
+    """Returns whether each cell's corners have one colour, as they do not in a misplaced grid."""
+    cells = lattice.straightened(pixels, 6).reshape(lattice.rows, 6, lattice.columns, 6, 3)
+    return bool((np.ptp(cells[:, 1::3, :, 1::3], axis=(1, 3)) < _PLAIN_CELL).all())

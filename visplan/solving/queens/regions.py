@@ -22,6 +22,8 @@ _FAINTEST_CHANGE, _NOISE = 8, 2
 _CLEAR_GAP = 1.7  # the least ratio of the faintest change of colour to the strongest noise
 _PLAIN_CHANGE = 24
 _THICKER = 1.3  # the least ratio of a border's ink to that of a line inside a region
+_LEAST_INK = 0.2  # pixels
+_BLACK = 70
 _SHADES = 0.6, 0.97  # the share of its colour that a highlighted cell keeps
 
 
@@ -30,23 +32,24 @@ class UnreadableError(Exception):
 
 
 def looks_like_board(cells: Cells) -> bool:
-    """Returns whether there are about as many patches of colour as rows. A maze has far fewer."""
-    side = min(cells.colours.shape[:2])
-    colours, counts = cells.colours.reshape(-1, 3), []
-    while len(colours):
-        is_other = np.linalg.norm(colours - colours[0], axis=1) > _PLAIN_CHANGE
-        counts.append(np.count_nonzero(~is_other))
-        colours = colours[is_other]
+    """Returns whether there are about as many colours, and patches of them, as there are rows."""
+    side, colours = min(cells.colours.shape[:2]), cells.colours.reshape(-1, 3)
+    # Uneven light turns one colour into many, but leaves its hue.
+    hues = colours - colours.mean(axis=1, keepdims=True)
+    is_tinted = np.linalg.norm(hues - np.median(hues, axis=0), axis=1) > _PLAIN_CHANGE / 2
+    has_walls = np.count_nonzero(colours.max(axis=1) < _BLACK) >= side - 1
+    if np.count_nonzero(is_tinted) < 3 or (has_walls and is_tinted.mean() < 0.2):
+        return False
     patches = _connected(cells, _changes(cells) <= _PLAIN_CHANGE).max() + 1
-    # Uneven light turns one colour into many, but changes only its lightness.
-    hues = (cells.colours - cells.colours.mean(axis=2, keepdims=True)).reshape(-1, 3)
-    spreads = np.ptp(hues @ np.linalg.svd(hues - hues.mean(axis=0), False)[2].T, axis=0)
-    return bool(
-        len(counts) >= max(3, 0.6 * side)
-        and 0.6 * side <= patches <= 2 * side
-        and sum(sorted(counts)[:-1]) >= side - 1
-        and spreads[0] > _PLAIN_CHANGE
-    )
+    return bool(_count_colours(colours) >= max(3, 0.6 * side) and 0.6 * side <= patches <= 2 * side)
+
+
+def _count_colours(colours: Levels) -> int:
+    count = 0
+    while len(colours):
+        colours = colours[np.linalg.norm(colours - colours[0], axis=1) > _PLAIN_CHANGE]
+        count += 1
+    return count
 
 
 def read_regions(cells: Cells) -> Labels:
@@ -103,7 +106,8 @@ def _by_borders(cells: Cells) -> Labels | None:
     if differs.all() or not differs.any():
         return None
     thin, thick = np.median(cells.line_weights[~differs]), np.median(cells.line_weights[differs])
-    if thick < _THICKER * thin + 0.2:
+    # Lines that are lighter than the cells have negative ink, which follows the cells' colours.
+    if thin < -_LEAST_INK or thick < _THICKER * max(thin, 0) + _LEAST_INK:
         return None
     is_thick = cells.line_weights > (thin + thick) / 2
     labels = _connected(cells, ~is_thick)
