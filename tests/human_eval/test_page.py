@@ -41,6 +41,10 @@ SUDOKUS = generated("sudoku", size=4, count=2, cell_px=24)
 PHONE, SIDEWAYS = {"width": 375, "height": 667}, {"width": 667, "height": 375}
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 @pytest.fixture
 def tabs(browser):
     """Opens tabs of one phone's browser. An error in a page's script fails the test."""
@@ -137,7 +141,7 @@ def test_a_failed_save_keeps_the_drawing_and_is_repeated_once(tabs, tmp_path):
     assert saved(tmp_path, "solved") == [(True,)]
 
 
-@pytest.mark.parametrize("puzzles", [BOARDS, SUDOKUS], ids=["click", "text"])
+@pytest.mark.parametrize("puzzles", [BOARDS, slow(SUDOKUS)], ids=["click", "text"])
 def test_giving_up_outlasts_a_restart(tabs, tmp_path, puzzles):
     port, page = free_port(), tabs()
     with serving_here(playing(tmp_path, puzzles), port) as address:
@@ -148,6 +152,7 @@ def test_giving_up_outlasts_a_restart(tabs, tmp_path, puzzles):
     assert saved(tmp_path, "solved", "gave_up", "views") == [(False, True, 1)]
 
 
+@pytest.mark.slow
 def test_unfinished_work_outlasts_its_tab_and_goes_on_in_another_browser(tabs, page, tmp_path):
     port, first, idle = free_port(), tabs(), tabs()
     with serving_here(playing(tmp_path, BOARDS, 1), port) as address:
@@ -171,6 +176,7 @@ def test_unfinished_work_outlasts_its_tab_and_goes_on_in_another_browser(tabs, p
     assert record["draw_seconds"] > work["draw_seconds"] > 0
 
 
+@pytest.mark.slow
 def test_typed_text_outlasts_its_tab_and_is_shown_to_nobody_else(tabs, tmp_path):
     port, page = free_port(), tabs()
     sudoku = generated("sudoku", size=4, count=1, cell_px=24)
@@ -186,6 +192,7 @@ def test_typed_text_outlasts_its_tab_and_is_shown_to_nobody_else(tabs, tmp_path)
         assert page.input_value("textarea") == "1 2 3"
 
 
+@pytest.mark.slow
 def test_without_storage_the_page_asks_to_stay_open_and_still_saves(page, tmp_path):
     port = free_port()
     page.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw 1; }})")
@@ -200,6 +207,7 @@ def test_without_storage_the_page_asks_to_stay_open_and_still_saves(page, tmp_pa
     assert saved(tmp_path, "gave_up") == [(True,)]
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_dropped_is_not_called_saved(page, tmp_path):
     session = playing(tmp_path)
     with serving_here(session) as address:
@@ -245,6 +253,7 @@ def test_a_pinch_zooms_and_neither_it_nor_a_double_tap_is_a_line(tabs, tmp_path)
     assert saved(tmp_path, "solved") == [(True,)]
 
 
+@pytest.mark.slow
 def test_a_line_goes_on_after_a_reload(page, tmp_path):
     with serving_here(playing(tmp_path)) as address:
         path = path_on(page, MAZES, start(page, address))
@@ -278,6 +287,7 @@ def test_a_pinch_places_no_queen_and_a_double_tap_one(tabs, tmp_path):
     assert saved(tmp_path, "solved") == [(True,)]
 
 
+@pytest.mark.slow
 def test_a_zoomed_page_takes_a_queen_where_it_is_tapped_and_zooms_out_to_save(tabs, tmp_path):
     page = tabs()
     fingers = Fingers(page)
@@ -303,7 +313,7 @@ def overlap(one, other):
     return across and one["top"] < other["bottom"] and other["top"] < one["bottom"]
 
 
-@pytest.mark.parametrize("tool", ["click", "text", "review"])
+@pytest.mark.parametrize("tool", ["click", slow("text"), slow("review")])
 def test_on_any_screen_no_button_moves_or_comes_where_something_else_was(tabs, tmp_path, tool):
     def layouts():
         found = []
@@ -518,6 +528,7 @@ def test_a_task_without_drawing_tools_is_played_by_typing(page, tmp_path, monkey
     assert "A random sample of 1 of the 2 puzzles" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_review_goes_on_past_double_clicks_stale_marks_and_lost_drawings(page, tmp_path):
     session = reviewing(tmp_path, k=3)
     missing, changed = (tmp_path / "drawn" / record["file"] for record in session._items[3:5])

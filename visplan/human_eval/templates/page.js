@@ -105,6 +105,7 @@ function openPage(showItem) {
     if (item.trouble) {
       enable(["start"], true);
       say(item.trouble);
+      byId("message").scrollIntoView({ block: "nearest" });
       return;
     }
     showStatus();

@@ -16,7 +16,7 @@ async function post(path, values) {
       headers: { "Visplan-Session": session },
       body,
       keepalive: path === "/work" && body.length < KEEPALIVE_CHARACTERS,
-      signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
+      signal: AbortSignal.timeout?.(TIMEOUT_MILLISECONDS),
     });
     const answering = reply.headers.get("Visplan-Session");
     if (answering === session) {
