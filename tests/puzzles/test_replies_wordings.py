@@ -170,6 +170,9 @@ Yes, I can help with that!
 No, I cannot tell whether the door is open.
 Which tile do you mean, A or B?
 Sorry, the URL is not valid.
+Yes. Go ahead and share the grid.
+No. You haven't shown me anything yet.
+N/A
 """
 UNPAID = r"""
 I think it is X.

@@ -52,7 +52,7 @@ _OF_THE_SPEAKER = pattern(r", (?:I(?! see| can see)|you|sorry|please)\b")
 
 # A supposition reaches to its clause's end, and a doubt or a denial only to the next comma.
 _SUPPOSING = words(
-    r"if unless suppose assuming assume either otherwise whether example instance e\.g tried "
+    "if unless suppose assuming assume either otherwise whether example instance tried "
     "I~(?:first~)?thought initially at~first so~far (?:first|initial)~(?:guess|attempt) some "
     "people you(?!~(?:can|go)) tempting mistake~is (?:an)?other current shuffled possible"
 )
@@ -98,7 +98,7 @@ def firmness_of(grammar: Grammar[Any], value: object, before: str, after: str) -
         heads_an_entry = type(value) is int and after.startswith(":")
         is_explained = bool(topic.search(after) or re.search(r"\A, it\b|§", after))
         strays = heads_an_entry or _OF_THE_SPEAKER.match(after)
-        is_stated = is_closed or is_list or (is_explained and not strays)
+        is_stated = is_closed or (not strays and (is_list or is_explained))
     elif is_list and topic.search(before):
         # A list is seldom written by the way, so it needs less of a frame than a word does.
         is_stated = "§" not in before.rpartition(":")[2]

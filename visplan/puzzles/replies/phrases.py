@@ -122,7 +122,7 @@ _TALK = words(
     "I you me we my your it they this that there here please sorry sure okay ok thanks hello hi "
     "hope let well wait actually hmm oops correction not cannot unable unknown unclear unsure n/a "
     "maybe perhaps possibly might could would or either if question problem answer so therefore "
-    "n?or neither nothing can't fact look example"
+    "n?or neither nothing can't fact look example null undefined invalid error failed"
 )
 _PHRASE = pattern(
     rf"(?:^|(?<=[.!?:] )|{_VERB}:? |{words('so therefore but actually probably guess wait')},? )"

@@ -19,6 +19,7 @@ _REWRITES = [
         (r"\b(it|that|there|here|s?he)'s\b", r"\1 is"),
         (r"'m\b", " am"),
         (r"\band so on\b", "etc"),
+        (r"\be\.g\.|\bsuch as\b", "example"),
         (r"'d\b|'ll\b", " will"),
         # These look like conditions, and are none.
         (r"\bif (?:I (?:had|have) to \w+|I must \w+|forced|pressed|I am not mistaken)", "so"),
@@ -76,16 +77,17 @@ _NOT_AN_ATTEMPT = pattern(
     rf"(?:n't|not|unable to|ability to)(?: \w+ly| able to| seem to)? "
     rf"(?:see|view|open|access|load|read|process|receive|find|analy[sz]e|interpret|get|have)\w* "
     rf"(?:\w+ ){{0,3}}{_PICTURE}(?! (?:very )?(?:clearly|well))|\bno {_PICTURE}"
-    rf"|{_PICTURE}(?: \w+){{0,3}}(?:n't| not| failed to)(?: been| be)? "
+    rf"|{_PICTURE}(?: \w+){{0,4}}(?:n't| not| failed to)(?: been| be)? "
     r"(?:load|attach|upload|come|arriv|provid|receiv|includ|display|open|visible|availab)"
     rf"|{_PICTURE}(?: \w+){{0,3}} {words('missing blank corrupt(?:ed)? unreadable broken')}"
-    r"|(?:^|[.!] )(?:please|(?:could|can) you(?: please)?) "
+    r"|(?:^|[.!] )(?:please|just|go ahead and|(?:could|can) you(?: please)?) "
     r"(?:re-?)?(?:upload|attach|send|share|provide|describe|clarify|try|rephrase|specify)"
     r"|(?<!first )\berror(?::| \d| code| occurred| while)|\A\W*error\b|\bhow (?:can|may) I help|"
     + words(
         "API HTTP URL server quota rate~limit timed~out timeout unauthori[sz]ed forbidden "
         "(?:your|the|this|bad|invalid|many)~requests? exception traceback policy guidelines "
-        "unavailable credits try~again went~wrong not~found"
+        "unavailable credits try~again went~wrong not~found happy~to~look link "
+        "you~(?:haven't|have~not|forgot) not~visible~to"
     )
 )
 _BREAKS_OFF = pattern(rf"(?:{words('the an? and then to of with from at but or is')}|[:,(→])\Z")
@@ -129,9 +131,10 @@ def committed(text: str, grammar: Grammar[T], prompt: str, labelled: T | None = 
                 position.pass_over(mention.value, before, after)
         position.distance += 1
 
-    if position.firmness == Firmness.NAMED or position.was_alone:
+    # One item among other sentences is a part of a list, or a word such as "Right."
+    is_fragment = isinstance(position.answer, list) and len(position.answer) == 1 and clauses[1:]
+    if position.firmness == Firmness.NAMED or (position.was_alone and not is_fragment):
         return position.answer
-    is_fragment = isinstance(position.answer, list) and len(position.answer) == 1 and mentions[1:]
     is_midway = _MARGIN < position.distance < len(clauses) - _MARGIN
     return None if is_fragment or is_midway or _BREAKS_OFF.search(masked[-20:]) else position.answer
 

@@ -176,7 +176,7 @@ def read_grid(reply: str, rows: int, columns: int, prompt: str = "") -> list[lis
 Placed = tuple[int, Cell]  # a tile, and where it belongs
 
 _ROW_OF_TILES = r"(?:(?:top|middle|bottom|first|second|third) row|row \d)(?::| is)?"
-_TILE_LINK = _link("comes", rf"[/|]|(?:\.\s)?{_ROW_OF_TILES}")
+_TILE_LINK = _link("comes", rf"(?<= )[/|]|(?:\.\s)?{_ROW_OF_TILES}")
 _FIRST_ROW = pattern(rf"(?:the )?{_ROW_OF_TILES} \Z")
 _NAMED_PLACE = pattern(
     r"\b(?:(top|upper|middle|bottom|lower)[- ](left|middle|cent(?:er|re)|right)|cent(?:er|re))\b"
