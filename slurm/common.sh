@@ -26,6 +26,7 @@ eval "$site_lines"$'\n:'
 trap - ERR
 set -eo pipefail -- "${job_arguments[@]}"
 [[ ${GPUS##*:} != *(0) ]] || GPUS=0
+[[ $CELLS_AT_ONCE != 0 ]] || CELLS_AT_ONCE= # to Slurm, 0 is no limit
 
 eval "site_$(declare -f prepare)"
 
@@ -110,7 +111,7 @@ once() {
 resumable() {
   export VISPLAN_STOP_FILE=$VISPLAN_LOGS/.stop-$SLURM_JOB_ID
   export VISPLAN_PROGRESS_FILE=$VISPLAN_LOGS/.progress-$SLURM_JOB_ID
-  export VISPLAN_WARNING_SECONDS=$WARNING_SECONDS
+  ((WARNING_SECONDS == 0)) || export VISPLAN_WARNING_SECONDS=$WARNING_SECONDS
   rm -f -- "$VISPLAN_STOP_FILE" "$VISPLAN_PROGRESS_FILE"
   local progress= status=0 deadline
   # On scancel or pre-emption the command gets a SIGTERM too, and needs this shell to wait for it.

@@ -39,12 +39,19 @@ def nvidia_smi(tmp_path_factory, monkeypatch):
     return answering
 
 
-def test_it_rehearses_a_run_and_leaves_nothing(visplan):
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+def test_it_rehearses_a_run_and_leaves_only_its_speeds(visplan):
     said = visplan("check", *QUICK, "train.steps=100000", "out=runs/long").out
     assert parts(said, "ok")[-6:] == LATER
     assert f"torch {torch.__version__.partition('+')[0]}" in said
     assert re.search(r"[\d.]+ samples a second. Peak memory: [\d.]+ [MG]B", said)
-    assert re.search(r"Expected time .* for 100,000 steps, .* for validation, .* the test", said)
+    assert re.search(r"Expected time of 100,000 steps .* for training, .* for validation", said)
+    dry_run = visplan("train", *QUICK, "train.lr=0.1", "--dry-run").out
+    assert dry_run.count("measured by `visplan check`") == 2
     assert list(Path().iterdir()) == []
 
 

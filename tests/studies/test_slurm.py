@@ -54,7 +54,8 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
     Path("study.yaml").write_text(STUDY)
     out = Path('it\'s a "study"')
     run = out / "cells/steps-60_seed-0"
-    assert "Submitted 2 trials" in visplan("sweep", "study.yaml", "--slurm").out
+    said = visplan("sweep", "study.yaml", "--slurm").out
+    assert said.index("GPU-hours") < said.index("Submitted 2 trials")
     assert "Slurm still has job" in visplan("sweep", "study.yaml", "--slurm", status=2).err
     task = f"{next(iter(json_in(out / 'sweep.json')['slurm_arrays']))}_1"
     wait_until(lambda: (run / "metrics.jsonl").exists() and curve(run, "loss"))
@@ -75,10 +76,68 @@ def test_a_sweep_outlives_its_time_limit(visplan, slurm):
 
 def test_a_job_runs_and_logs(slurm, monkeypatch):
     monkeypatch.setenv("VISPLAN_PYTHON", sys.executable)
+    assert "Nothing was submitted" in submit("generate", "maze", "--out=mazes", status=2)
     job = submit("generate", *"maze --size 4 --count 3 --workers 1 --out".split(), "my 'mazes'")
     wait_for_all_jobs(slurm)
-    assert "my 'mazes'" in Path(f"slurm-logs/generate-{job}.log").read_text()
+    assert job == "1"
+    assert "my 'mazes'" in Path("slurm-logs/generate-1.log").read_text()
     assert len(open_data("my 'mazes'", "train")) == 3
+
+
+HANGING = """
+import itertools, os, pathlib, time
+calls = itertools.count()
+def answer(image, prompt):
+    if next(calls) >= int(os.environ["ANSWERS"]):
+        pathlib.Path("hanging").touch()
+        time.sleep(100)
+    return image
+"""
+
+
+@pytest.mark.slow
+def test_only_a_job_that_made_progress_queues_again(slurm, monkeypatch):
+    def warned(*arguments, **environment):
+        job = submit(*arguments, **environment)
+        log = Path(f"slurm-logs/{arguments[0]}-{job}.log")
+        wait_until(Path("hanging").exists)
+        Path("hanging").unlink()
+        slurm("scancel", "--batch", "--signal=USR1", job)
+        wait_until(lambda: "Near the time limit" in log.read_text())
+        return job, log.read_text()
+
+    monkeypatch.setenv("VISPLAN_PYTHON", sys.executable)
+    Path("site.env").write_text(f"{SITE}WARNING_SECONDS=2")
+    Path("model.py").write_text(HANGING)
+    evaluation = "eval --model python:model.py:answer --data amaze-queens --limit 2 --out".split()
+    job, said = warned(*evaluation, "stuck", ANSWERS="0")
+    assert "made no progress" in said
+    wait_for_all_jobs(slurm)
+    assert "JobState=FAILED" in slurm("scontrol", "show", "job", job)
+
+    job, said = warned(*evaluation, "going", ANSWERS="1")
+    wait_until(lambda: "PENDING" in slurm("squeue", "--jobs", job, "--format=%T"))
+    slurm("scancel", job)
+
+    # This warning comes while the job is still preparing.
+    Path("site.env").write_text(f"{SITE}prepare() {{ touch hanging; sleep 2; }}")
+    job, said = warned(*"generate maze --size 4 --count 3 --out mazes".split())
+    assert "does not queue again" in said
+    wait_for_all_jobs(slurm)
+    assert len(open_data("mazes", "train")) == 3
+
+
+@pytest.mark.slow
+def test_a_check_is_a_job_whose_speeds_a_dry_run_uses(visplan, slurm, monkeypatch, tmp_path):
+    monkeypatch.setenv("VISPLAN_PYTHON", sys.executable)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    job = submit("check", "debug/builtin")
+    wait_for_all_jobs(slurm)
+    assert "Every part passed" in Path(f"slurm-logs/check-{job}.log").read_text()
+    Path("study.yaml").write_text(STUDY)
+    said = visplan("sweep", "study.yaml", "--slurm", "--dry-run").out
+    assert said.count("measured by `visplan check`") == 2
+    assert not slurm("squeue", "--noheader")
 
 
 @pytest.mark.slow
@@ -130,9 +189,11 @@ def test_a_large_sweep_is_split_into_arrays_that_take_turns(visplan, slurm):
 
 
 def test_a_job_without_gpus_gets_no_gpu_options_and_none_goes_without_a_site_file(visplan, slurm):
+    held = "--hold", "--no-validation"
+
     def shown(site, job="generate", **environment):
         Path("site.env").write_text(f"{SITE}{site}")
-        return slurm("scontrol", "show", "job", submit("--hold", job, **environment))
+        return slurm("scontrol", "show", "job", submit(*held, job, **environment))
 
     gpu_options = (
         "--gres=gpu:a100:1 --gres gpu:2 -G 1 -G2 --gpus-per-task=1 --mem-per-gpu=9G "
@@ -146,7 +207,7 @@ def test_a_job_without_gpus_gets_no_gpu_options_and_none_goes_without_a_site_fil
     site = "CPU_PARTITION=cpus\nSBATCH_OPTIONS=(-C large -p puzzles)\nCPU_SBATCH_OPTIONS=(--nice=7)"
     assert {"Partition=cpus", "Nice=7"} <= set(shown(site, "report").split())
     Path("site.env").write_text(f"{SITE}GPUS=1")
-    assert "generic resource" in submit("train", status=1)
+    assert "generic resource" in submit(*held, "train", status=1)
     Path("site.env").unlink()
     assert "Copy " in visplan("sweep", "studies/scaling", "--slurm", status=2).err
 

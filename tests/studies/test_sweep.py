@@ -101,6 +101,16 @@ def test_a_failing_trial_stops_no_other_and_only_it_is_run_again(visplan, monkey
     assert {Path("moved", name).read_text() for name in theirs} == {"mine"}
 
 
+def test_one_trial_runs_alone_in_a_new_folder(visplan, monkeypatch):
+    Path("study.yaml").write_text("{out: study, base: debug/builtin, seeds: [0, 1]}")
+    quick = SimpleNamespace(**vars(subprocess) | {"Popen": run_here})
+    monkeypatch.setattr("visplan.studies.local.subprocess", quick)
+    sweep = "sweep", "study.yaml", "train.steps=0"
+    assert "0 to 1" in visplan(*sweep, "--cell", "2", status=2).err
+    assert "seed-0: finished" in visplan(*sweep, "--cell", "0").err
+    assert "1 finished, 1 waiting" in visplan(*sweep, "--status").out
+
+
 def test_a_trial_that_the_first_release_finished_is_still_finished(tmp_path):
     (trial, *_) = load_study("studies/size-transfer", [f"out={tmp_path}"], "cpu").trials()
     for folder in (trial.ending.parent, trial.run.eval):

@@ -32,7 +32,8 @@ SHARDED = "train.sharded=true"
 RUNS = {  # the settings of both, and what two processes add
     "ddp": (BUILTIN, "train.accumulation=2 train.workers=1"),
     "ddp-vlm": (VLM, ""),
-    "sharded": (MUON, f"{SHARDED} train.accumulation=3"),
+    # Only one process finds that it is time for a checkpoint, which takes both.
+    "sharded": (MUON, f"{SHARDED} train.accumulation=3 train.checkpoint_minutes=RANK.000001"),
     "sharded-latent": (LATENT, SHARDED),
     "sharded-vlm": (VLM, SHARDED),
     "sharded-bagel": (BAGEL, SHARDED),
@@ -42,7 +43,7 @@ RUNS = {  # the settings of both, and what two processes add
     "sharded-rl": (RL, SHARDED),
 }
 EACH = """
-import gc, json, sys
+import gc, json, os, sys
 gc.disable()
 import torch
 from visplan.cli import main
@@ -57,7 +58,7 @@ def watched(self, *arguments):
     return step(self, *arguments)
 
 TrainState.step, shares = watched, {}
-for command in json.loads(sys.argv[1]):
+for command in json.loads(sys.argv[1].replace("RANK", os.environ.get("RANK", "0"))):
     gc.freeze()  # or each run's collection would walk through the libraries
     main(command)
 print(json.dumps(shares) + "\\n", end="")

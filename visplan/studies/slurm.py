@@ -40,7 +40,7 @@ def read_site(site: Path | None) -> Site:
     values = dict(line.split("=", 1) for line in lines[-4:])
     gpu_type, _, gpus = values["gpus"].rpartition(":")
     try:
-        at_once = int(values["at_once"] or 0) or None  # to Slurm, 0 is no limit either
+        at_once = int(values["at_once"]) if values["at_once"] else None
         cpu_processes = max(1, int(values["cpu_processes"]))
         return Site(int(gpus), gpu_type, int(values["cpus"]), cpu_processes, at_once)
     except ValueError as error:

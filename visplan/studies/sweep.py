@@ -1,8 +1,10 @@
 """`visplan sweep`: a study's folder, the trials that have still to run, and its report."""
 
 import glob
+import os
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +30,7 @@ FORMAT = 1
 _MARKER = "sweep.json"
 _PLAN = "study.yaml"  # the study as it was last started, with its base config. Slurm jobs read it
 _MARKER_KEYS = ("slurm_array", "slurm_arrays")
-_SET_UP_SECONDS = 60
+_SET_UP_SECONDS, _RETRY_SECONDS = 60, 0.2
 
 
 class Sweep:
@@ -62,14 +64,17 @@ class Sweep:
     def _set_up_for(self, trial: Trial) -> None:
         """Sets the folder up, unless a sweep has. Another trial may be doing so at this moment."""
         deadline = time.monotonic() + _SET_UP_SECONDS
-        while not (trial.config_file.exists() and self._folder.has_written(self._name(trial.log))):
-            try:
-                with files.claimed(self._out):
+        needed = trial.config_file, trial.log.parent, trial.ending.parent
+        while not all(path.exists() for path in needed):
+            with ExitStack() as lock:
+                try:
+                    lock.enter_context(files.claimed(self._out))
+                except UserError:
+                    if time.monotonic() > deadline or not os.access(self._out, os.W_OK):
+                        raise
+                    time.sleep(_RETRY_SECONDS)
+                else:
                     self._prepare()
-                return
-            except UserError as error:
-                if "Another command" not in str(error) or time.monotonic() > deadline:
-                    raise
 
     def cost_here(self, jobs: int, processes: int, gpus: int | None) -> "StudyCost":
         """Estimates the unfinished trials, as `run` would run them. It writes nothing."""
