@@ -131,7 +131,7 @@ if [ -n "$validates" ]; then
   # Where sbatch's options may change the count, the job itself will judge it.
   [[ $nodes =~ ^[0-9]+$ && $each =~ ^[0-9]+$ ]] || nodes=1 each=1
   [[ " ${given[*]} ${SBATCH_OPTIONS[*]}" != *\ @(--gpus|--gres|-G)* ]] || each=1
-  validate $((10#$nodes * 10#$each)) "${waits:-no}" "$job" "$@"
+  validate $((10#$nodes * 10#$each)) "$ACCELERATE_CONFIG" "${waits:-no}" "$job" "$@"
 fi
 
 logs=$(realpath -m -- "${VISPLAN_LOGS:-slurm-logs}")

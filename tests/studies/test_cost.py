@@ -12,7 +12,7 @@ from visplan.common import files
 from visplan.studies.status import record_ending
 from visplan.studies.study import load_study
 from visplan.training.config import load_config, shipped_configs
-from visplan.training.preflight import data_size, measurements, timing
+from visplan.training.preflight import assumed_speed, data_size, measurements, timing
 from visplan.training.preflight.estimate import Estimator
 from visplan.training.preflight.hardware import Resources
 from visplan.training.preflight.memory import Memory
@@ -99,7 +99,7 @@ def test_a_site_file_gives_the_hardware_and_nothing_is_queued(visplan):
     cost = api.estimate_sweep("study.yaml", slurm=True)
     assert cost.gpu_hours == pytest.approx(4 * (cost.seconds - 3) / 3600)
     assert "4 GPUs (a100)" in cost.summary
-    assert "assumed for an H100" in cost.summary
+    assert "assumed for an H" in cost.summary
     assert "batch size" in visplan("sweep", "study.yaml", "--dry-run", "--gpus=8", status=2).err
     assert "--dry-run" in visplan("sweep", "study.yaml", "--gpus=1", status=2).err
     Path("site.env").write_text("GPUS=many")
@@ -153,6 +153,14 @@ def test_what_is_not_on_this_machine_is_named(visplan):
     assert "study/x has still to be trained" in said
     refused = visplan("sweep", "study.yaml", "data.test=mazes", "--dry-run", status=2).err
     assert re.search("The trial lr-0.01_seed-0: .* benchmark 'mazes'", refused)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["flux2-klein", "bagel"])
+def test_the_assumed_speed_of_a_shipped_config_is_the_one_that_was_timed(family):
+    run = estimate(f"editors/{family}", "data.test=null", gpus=1).run
+    _, timed = assumed_speed._TIMED_ON_GPU[family]
+    assert 1 / assumed_speed.sample_seconds(run) == pytest.approx(timed, rel=0.05)
 
 
 @pytest.mark.slow

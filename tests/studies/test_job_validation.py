@@ -5,6 +5,7 @@ import re
 import pytest
 from cyclopts import CycloptsError
 
+from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
 from visplan.studies.job_validation import validate
 
@@ -20,7 +21,7 @@ def empty_folder(tmp_path, monkeypatch):
 
 def validated(line, processes=1, may_wait=False):
     job, *arguments = line.split()
-    validate(job, arguments, processes, may_wait)
+    validate(job, arguments, DistributedContext(0, processes), may_wait)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Whether a Slurm job would refuse its arguments. `slurm/submit.sh` asks before it queues one.
 
-python -m visplan.studies.job_validation PROCESSES MAY_WAIT JOB ARGUMENTS...
+python -m visplan.studies.job_validation PROCESSES ACCELERATE_CONFIG MAY_WAIT JOB ARGUMENTS...
 
 It loads no weights, stays off the network and writes nothing.
 """
@@ -16,7 +16,7 @@ from cyclopts import CycloptsError
 from visplan.cli.app import app_for
 from visplan.common import hub
 from visplan.common.console import warn
-from visplan.common.distributed import DistributedContext
+from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.errors import UserError, suggestion
 from visplan.common.offline import without_network
 from visplan.common.settings import assignment
@@ -26,7 +26,9 @@ from visplan.puzzles.registry import puzzle_settings
 _NOT_TASK_SETTINGS = ("out", "split", "workers", "overwrite")
 
 
-def validate(job: str, arguments: Sequence[str], processes: int, may_wait: bool) -> None:
+def validate(
+    job: str, arguments: Sequence[str], launch: DistributedContext, may_wait: bool
+) -> None:
     """With `may_wait`, another job may yet write a missing dataset or model, so it only warns."""
     if job in ("sweep", "report"):
         from visplan.studies.study import load_study
@@ -49,7 +51,7 @@ def validate(job: str, arguments: Sequence[str], processes: int, may_wait: bool)
         elif job == "eval":
             missing = _validate_evaluation(given)
         else:
-            missing = _validate_training(given, 1 if job == "check" else processes)
+            missing = _validate_training(given, SINGLE_PROCESS if job == "check" else launch)
     for problem in missing:
         if not may_wait:
             raise UserError(f"{problem} If only the nodes have it, add --no-validation.")
@@ -65,7 +67,7 @@ def _validate_generation(given: Mapping[str, Any]) -> None:
     puzzle_settings(values)
 
 
-def _validate_training(given: Mapping[str, Any], processes: int) -> list[str]:
+def _validate_training(given: Mapping[str, Any], launch: DistributedContext) -> list[str]:
     """Returns a sentence for each input that is missing."""
     from visplan.training.config import load_config
 
@@ -78,7 +80,7 @@ def _validate_training(given: Mapping[str, Any], processes: int) -> list[str]:
     from visplan.training.data_settings import StoredPart
     from visplan.training.preflight.model_size import is_on_this_machine
 
-    config.check_launch(DistributedContext(0, processes))
+    config.check_launch(launch)
     parts = [placed.part for placed in placed_parts(config.data)]
     parts += [part for parts in config.data.other_tests.values() for part in parts]
     missing = [_missing_data(part.source) for part in parts if isinstance(part, StoredPart)]
@@ -151,9 +153,10 @@ def _missing_model(name: str) -> str:
 
 
 def main() -> None:
-    processes, may_wait, job, *arguments = sys.argv[1:]
+    processes, accelerate_config, may_wait, job, *arguments = sys.argv[1:]
+    launch = DistributedContext(0, int(processes), asked_to_shard=accelerate_config == "fsdp2")
     try:
-        validate(job, arguments, int(processes), may_wait == "yes")
+        validate(job, arguments, launch, may_wait == "yes")
     except (UserError, CycloptsError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

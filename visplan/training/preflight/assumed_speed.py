@@ -11,8 +11,6 @@ import torch
 from visplan.training.preflight.model_size import SampleSize, guidance_branches
 from visplan.training.preflight.workload import Workload
 
-ASSUMED_GPU = "H100"
-
 
 class _Rates(NamedTuple):
     """The FLOPs a second, as `forward_flops` counts them."""
@@ -21,17 +19,27 @@ class _Rates(NamedTuple):
     sampling: float
 
 
-# With these, the estimate gives the speeds on an H100 that docs/results.md lists.
-_GPU_RATES = {
-    "qwen-image-edit": _Rates(150e12, 400e12),
+# The timings in docs/results.md, of each family's editors/NAME config. Each entry has the TFLOPs of
+# a sample's forward pass, and the samples a second in a LoRA step.
+ASSUMED_GPU = "H200"
+_TIMED_ON_GPU = {
+    "qwen-image-edit": (37.2, 0.96),
+    "flux-kontext": (37.6, 2.41),
+    "flux2-klein": (16.5, 5.17),
+    "janus": (15.3, 6.06),
+    "bagel": (34.7, 1.48),
 }
-_OTHER_GPU_RATES = _Rates(200e12, 350e12)
+_OTHER_GPU_TRAINING_RATE = 170e12
+# Those steps recomputed every block, so they took three passes where `sample_seconds` counts two.
+_SAMPLING_GAIN = 1.5
 _GPU_ENCODER_RATE = 150e12
 _CPU_SHARE_OF_PEAK = 0.6
 # However small its input is, a block takes this long to launch its kernels and read its weights.
 _BLOCK_SECONDS = 0.8e-3
 _CPU_BYTES_A_SECOND = 15e9
 
+# In forward passes. With frozen weights, the backward pass finds only the activations' gradients.
+_LORA_PASSES, _FULL_PASSES = 2, 3
 _UNKNOWN_TOKENS = 1024  # for a family that does not give its footprint
 _UNTRAINED_REPLY_TOKENS, _UNTRAINED_THOUGHT_TOKENS = 128, 512
 _STEPS_TO_LEARN_THE_FORMAT = 20  # for a pretrained model. One from random weights takes longer
@@ -49,8 +57,7 @@ def sample_seconds(run: Workload) -> float:
     """Returns the time of one of the samples that train.batch_size counts, with any rollout."""
     config, rates = run.config, _rates(run)
     forward = fmean(forward_flops(run, size) for size in run.samples)
-    # With frozen weights, the backward pass finds only the activations' gradients.
-    passes = 2 if config.lora else 3
+    passes = _LORA_PASSES if config.lora else _FULL_PASSES
     launches = 3 * run.samples[0].footprint.depth * _BLOCK_SECONDS
     own_batch = config.train.batch_size / run.hardware.processes
     seconds = max(passes * forward / rates.training, launches / own_batch)
@@ -127,7 +134,11 @@ def _attempt_seconds(
 
 def _rates(run: Workload) -> _Rates:
     if run.hardware.is_gpu:
-        return _GPU_RATES.get(run.model.family, _OTHER_GPU_RATES)
+        rate = _OTHER_GPU_TRAINING_RATE
+        if run.model.family in _TIMED_ON_GPU:
+            teraflops, samples_a_second = _TIMED_ON_GPU[run.model.family]
+            rate = _LORA_PASSES * teraflops * 1e12 * samples_a_second
+        return _Rates(rate, _SAMPLING_GAIN * rate)
     rate = _CPU_SHARE_OF_PEAK * run.hardware.threads * _flops_of_a_thread()
     return _Rates(rate, rate)
 

@@ -88,10 +88,10 @@ def check(name: str, overrides: Sequence[str] = (), algorithm: str | None = None
             report.part("data", run.open_data, "checkpoint")
             report.part("load", run.load, "device", "data")
             report.part("steps", run.steps, "load")
-            report.part("sample", run.sample, "load")
+            report.part("sample", run.sample, "load", "estimate")
             report.part("save", run.save, "load")
             report.part("reload", run.reload, "save")
-            report.part("time", run.expected_time, "steps")
+            report.part("time", run.expected_time, "steps", "estimate")
         else:
             report.line("skipped", "the rest", "It needs the parts 'imports' and 'config'.")
     if report.failed:

@@ -84,7 +84,7 @@ class Cost:
             gpu_hours += ", as it runs on the CPU"
         disk = f"Disk: {size_text(self.disk_bytes)}"
         if self.temporary_bytes:
-            disk += f" at most, of which {size_text(self.kept_bytes)} stays"
+            disk += f" at its peak, of which {size_text(self.kept_bytes)} stays"
         return [gpu_hours, disk, *dict.fromkeys(self.notes)]
 
 

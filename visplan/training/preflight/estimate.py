@@ -123,7 +123,8 @@ class Estimate:
         self._add_tests(cost)
         if cost.seconds:
             self._add_start(cost)
-            cost.kept_bytes, cost.temporary_bytes = self.disk_bytes()
+            cost.kept_bytes, temporary = self.disk_bytes()
+            cost.temporary_bytes += temporary
             cost.notes += self._notes()
         cost.gpu_hours = run.hardware.gpus * cost.total_seconds / 3600
         return cost
@@ -157,8 +158,10 @@ class Estimate:
 
         saves = math.ceil(run.steps_left / train.checkpoint_every)
         if train.checkpoint_minutes:
-            by_time = min(run.steps_left, seconds / 60 / train.checkpoint_minutes)
-            saves = max(saves, math.ceil(by_time))
+            by_time = min(run.steps_left, math.ceil(seconds / 60 / train.checkpoint_minutes))
+            if by_time > saves:  # such a checkpoint stands beside those that are kept
+                saves = by_time
+                cost.temporary_bytes += checkpoint_bytes(run)
         written = saves * checkpoint_bytes(run) + 4 * run.model.trainable
         cost.add_time("checkpoints", written / _DISK_BYTES_A_SECOND)
 
@@ -236,7 +239,7 @@ class Estimate:
             if run.validation:
                 kept += weights
         if run.steps_left:
-            # A new checkpoint is written before an old one, or one saved by time, is deleted.
+            # A new checkpoint is written before an old one is deleted.
             temporary = checkpoint_bytes(run) + run.cache_bytes()[1]
 
         models = 2 if run.steps and config.model.base and config.eval.base else 1

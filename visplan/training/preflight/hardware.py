@@ -62,7 +62,7 @@ class Resources:
             if not has_gpu() and parameters <= _MOST_PARAMETERS_FOR_A_CPU:
                 gpus = 0
             elif wants_shards and gpus == 1:
-                gpus = _GPUS_FOR_SHARDING
+                gpus = min(_GPUS_FOR_SHARDING, config.train.batch_size)
                 reason = "That is assumed because of train.sharded, and --gpus changes it."
             elif not has_gpu():
                 reason = "That is assumed because the model is large, and --gpus changes it."

@@ -244,6 +244,7 @@ def _editor_sample(model: Any, family: str, request: Request, target: Reply) -> 
         tokens = (tokens - picture_tokens) // 2  # of the first pass
     other_tokens = tokens - 2 * picture_tokens  # the prompt, and any features of the puzzle
 
+    channels = _LATENT_CHANNELS
     # Beside the VAE, a vision tower or a text encoder may read each puzzle.
     if family == "janus":
         vae, reader = model.network.model.vqmodel, model.network.model.vision_model
@@ -253,13 +254,13 @@ def _editor_sample(model: Any, family: str, request: Request, target: Reply) -> 
         vae, readers = model.vae, [model.network.vit_model]
         feature_width = model.network.sizes.vit["hidden_size"]
     else:
-        vae, readers = model.pipeline.vae, []
+        vae, readers, channels = model.pipeline.vae, [], model.network.config.in_channels
         if model.prompt_sees_picture:
             readers = [getattr(model.pipeline, name) for name in model.text_encoders]
         readers *= _prompts_encoded(model)
         feature_width = footprint.width
     vae_flops = 2 * _VAE_FLOPS * parameter_count(vae) * picture_tokens
-    cached_numbers = 2 * picture_tokens * _LATENT_CHANNELS
+    cached_numbers = 2 * picture_tokens * channels
     cached_numbers += len(readers) * other_tokens * feature_width
     return SampleSize(
         footprint,

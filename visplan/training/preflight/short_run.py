@@ -84,7 +84,8 @@ class ShortRun:
         self._data = data = run.open_run_data(self._given)
         data.training_example(0)
         validated, tested = len(data.validation or ()), sum(map(len, data.test_sets.values()))
-        self._estimate = self._estimated()  # any data from the Hub has only now been downloaded
+        if self._estimate:  # any data from the Hub has only now been downloaded
+            self._estimate = self._estimated()
         data.validation = data.validation_pairs = None  # or the trainer would go through them all
         train = f"{data.epoch_size:,}" if data.epoch_size else "an endless stream of"
         return f"{train} training puzzles, {validated:,} to validate, {tested:,} to test"
@@ -132,7 +133,8 @@ class ShortRun:
 
     def _record_training(self, sample_seconds: float) -> None:
         """These steps encoded their samples, which a run with a cache does only once."""
-        assert self._estimate is not None
+        if self._estimate is None:
+            return
         workload, data, train = self._estimate.run, self._data, self._config.train
         first_unseen = _STEPS * train.batch_size
         unseen = map(data.training_example, range(first_unseen, first_unseen + _ENCODED_PAIRS))

@@ -13,6 +13,7 @@ import torch
 from visplan.common.console import logger
 from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.offline import without_network
+from visplan.common.parallel import usable_cores
 from visplan.data.prompting import PromptFormat
 from visplan.evaluation.predictors import ask
 from visplan.evaluation.runner import EvalSettings
@@ -81,7 +82,8 @@ def is_quick_to_time(run: Workload) -> bool:
     """Says whether a dry run can time this run here, within a few seconds."""
     # accelerate would choose a GPU if there is one, and would wait for a launcher's processes.
     is_launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    if run.hardware.is_gpu or torch.cuda.is_available() or is_launched:
+    has_accelerator = torch.cuda.is_available() or torch.backends.mps.is_available()
+    if run.hardware.is_gpu or has_accelerator or is_launched:
         return False
     footprint = run.samples[0].footprint
     encoders = footprint.resident_parameters + footprint.passing_parameters
@@ -166,7 +168,7 @@ def _small_model(run: Workload) -> Iterator[tuple[RunConfig, Model]]:
     config = RunConfig.parse(values)
 
     threads, level = torch.get_num_threads(), logger.level
-    torch.set_num_threads(run.hardware.threads)
+    torch.set_num_threads(min(run.hardware.threads, usable_cores()))
     logger.setLevel(logging.ERROR)
     try:
         with fresh_accelerator(), without_network():
