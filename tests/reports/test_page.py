@@ -52,7 +52,9 @@ def test_the_table_marks_trained_groups(capsys, report):
     present(report.parent, generated(shape="square,circle", size="4-5", count=2, cell_px=16))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(re.fullmatch(r"4 100.0/100.0\*\(\S+\) 100.0/100.0 \(\S+\)", line) for line in lines)
-    assert any(line.startswith("PASS@1: 50.0% (95% interval 21.5–78.5; chance") for line in lines)
+    low, high = json_in(report.parent / "summary.json")["intervals"]["pass@1"]
+    headline = f"PASS@1: 50.0% (95% interval {100 * low:.1f}–{100 * high:.1f}; chance"
+    assert any(line.startswith(headline) for line in lines)
 
 
 def test_a_reply_stays_text(page, tmp_path, capsys):

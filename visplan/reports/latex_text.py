@@ -63,7 +63,7 @@ _LONGEST_RUN = 6  # characters between two places where a long word may break
 
 
 def _is_supported(character: str) -> bool:
-    base, *accents = unicodedata.normalize("NFD", character)
+    base, *accents = list(unicodedata.normalize("NFD", character))
     is_accented = base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS
     return character in _SIGNS or is_accented or " " <= character <= "~"
 
@@ -82,7 +82,7 @@ def escaped(text: str) -> str:
         if character in _SIGNS or character.isascii():
             parts.append(_SIGNS.get(character, character))
         else:
-            base, accent = unicodedata.normalize("NFD", character)
+            base, accent = list(unicodedata.normalize("NFD", character))
             parts.append(f"\\{_ACCENTS[accent]}{{{base}}}")
     # Two hyphens would become a dash, and in some encodings two commas a quotation mark.
     return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(parts))

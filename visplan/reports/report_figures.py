@@ -193,7 +193,7 @@ def _failures(sets: TestSets) -> Figure:
     for by_name in sets.values():
         lines_of_name = max(len(short(name, 30).splitlines()) for name in by_name)
         heights.append(len(by_name) * (0.1 + 0.14 * lines_of_name))
-    bars = {}
+    bars: dict[str, Any] = {}
     with panels(sets, heights, across=1) as (figure, all_axes):
         for axes, by_name in zip(all_axes, sets.values(), strict=True):
             bars |= _failure_bars(axes, by_name)
