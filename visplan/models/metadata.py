@@ -24,6 +24,7 @@ _EARLIER_DEFAULTS: dict[str, Any] = {
     "respell": False,
     "pad_to_square": None,
     "resize_first": True,
+    "long_paths": False,
     "restarts": 0,
     "restart_noise": 0.0,
 }

@@ -1,6 +1,7 @@
 """What `solve` needs from a puzzle that it has found in a user's picture."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from PIL import Image
@@ -18,6 +19,7 @@ class Attempt(NamedTuple):
     picture: Image.Image  # the user's pixels, which may be cropped, straightened, cleaned or scaled
     cell_px: float | None = None  # in this picture. Without it, the editor estimates it
     prompt: str = ""
+    sampler: Mapping[str, object] = MappingProxyType({})  # for a model that has these settings
 
 
 class Puzzle(Protocol):

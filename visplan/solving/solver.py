@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _FINDERS: dict[str, Callable[[Image.Image, float | None], Puzzle | None]] = {
     "queens": find_board,
     "maze": find_maze,
 }
+_OWN_MODEL_ATTEMPTS = 4  # each may take a large editor minutes
 
 
 class Drawing(NamedTuple):
@@ -80,7 +82,8 @@ class PictureSolver:
             raise UserError(f"It shows {puzzle.description}, which {model} does not solve.")
 
         faults = Counter[str]()
-        for number, attempt in enumerate(puzzle.attempts()):
+        most = None if self._is_shipped else _OWN_MODEL_ATTEMPTS
+        for number, attempt in enumerate(islice(puzzle.attempts(), most)):
             seed = derive_seed(self._seed, number) if number else self._seed
             drawing = self._draw(model, attempt, seed)
             try:
@@ -99,8 +102,9 @@ class PictureSolver:
 
     def _draw(self, name: str, attempt: Attempt, seed: int) -> Image.Image:
         model = self._load(name)
-        if _takes_cell_px(type(model)):
-            model.configure_sampler({"cell_px": attempt.cell_px})
+        settings = {"cell_px": attempt.cell_px, **attempt.sampler}
+        known = model.sampler_settings.model_fields
+        model.configure_sampler({key: settings[key] for key in settings if key in known})
         (reply,) = model.answer([Request(attempt.picture, self._prompt or attempt.prompt, seed)])
         assert isinstance(reply.answer, Image.Image)
         return resized(reply.answer, attempt.picture.size)
@@ -116,12 +120,8 @@ class PictureSolver:
         source = CheckpointSource(checkpoint) if checkpoint else ModelSource(name)
         if source.family.form != "drawn":
             raise UserError(f"{name} writes its answers, and `solve` takes a model that draws.")
-        if not _takes_cell_px(source.family) and not self._prompt:
+        is_built_in = "cell_px" in source.family.sampler_settings.model_fields
+        if not is_built_in and not self._prompt:
             raise UserError(f"{name} needs a --prompt.")
         self._loaded[name] = source.load_for_inference({}, Runtime()).model
         return self._loaded[name]
-
-
-def _takes_cell_px(family: type[Model]) -> bool:
-    """Returns whether this is a built-in editor, which scales a picture and needs no prompt."""
-    return "cell_px" in family.sampler_settings.model_fields

@@ -19,6 +19,7 @@ FARTHEST = 400.0
 
 _MESSAGES = 8
 _STILL = 0.02
+_LONGEST_STEP = 4  # in cells. A larger bias stands for a wall
 _LOOPS_BETWEEN_CHECKS = 8
 
 
@@ -66,8 +67,12 @@ class Distances(nn.Module):
         return torch.maximum(state + self.receive(received - sent), floor).clamp(max=0)
 
     @torch.no_grad()
-    def settle(self, features: Tensor, links: Neighbours, most_loops: int) -> Tensor:
+    def settle(
+        self, features: Tensor, links: Neighbours, most_loops: int, long_paths: bool = False
+    ) -> Tensor:
         biases, floor = self.conditioning(features, links)
+        if long_paths:
+            biases, floor = _stretched(biases), _stretched(floor)
         state = floor
         for _ in range(math.ceil(most_loops / _LOOPS_BETWEEN_CHECKS)):
             before = state
@@ -81,6 +86,16 @@ class Distances(nn.Module):
 def _negative(logits: Tensor) -> Tensor:
     """Spans both the small bias along a corridor and the huge one across a wall."""
     return -logits.clamp(max=math.log(FARTHEST)).exp()
+
+
+def _stretched(biases: Tensor) -> Tensor:
+    """Returns the biases with the large ones made larger still.
+
+    Training sees short paths, so a wall may cost only twenty steps. A longer detour would lose to
+    the way through that wall.
+    """
+    growth = (-biases / _LONGEST_STEP).clamp(min=1) ** 3
+    return (biases * growth).clamp(min=-10 * FARTHEST)
 
 
 class Walls(nn.Module):
@@ -120,9 +135,12 @@ class Cutter(nn.Module):
         far = functional.gelu(on_windows(self.far, self.near_to_far(near), links))
         return torch.cat([normalised(near + far), 2 * ink], dim=1)
 
-    def forward(self, ink: Tensor, links: Neighbours, most_loops: int) -> Tensor:
+    def forward(
+        self, ink: Tensor, links: Neighbours, most_loops: int, long_paths: bool = False
+    ) -> Tensor:
         """Returns how likely each pixel is to be on a wall that should be added."""
         seen = self.encode(ink, links)
-        distances = self.distances.settle(self.distances.read(seen, links), links, most_loops)
+        features = self.distances.read(seen, links)
+        distances = self.distances.settle(features, links, most_loops, long_paths)
         walls: Tensor = self.walls(seen, distances, links).chunk(2, dim=1)[0]
         return walls.sigmoid()

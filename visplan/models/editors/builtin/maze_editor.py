@@ -70,6 +70,7 @@ class Sampler(settings.Sampler):
     views: int = Field(1, ge=1, le=64)  # each pixel gets the median of their strokes
     early_exit: bool = False  # take further views only while that median has a faint stroke
     damping: float = Field(0, ge=0, lt=1)  # of each update, against oscillation on long paths
+    long_paths: bool = False  # the cutter makes walls cost more than it learnt on short paths
 
 
 @dataclass(frozen=True)
@@ -229,7 +230,10 @@ class MazeEditor(editor.BuiltinEditor):
             layout = self.network.lay_out([ink])
             links = self.network.connections(ink, layout)
             most_loops = _CUTTER_LOOPS_A_PATCH * sum(ink.shape[:2])
-            (patches,) = layout.split(self.network.cutter(layout.join([ink]), links, most_loops))
+            cuts = self.network.cutter(
+                layout.join([ink]), links, most_loops, self.sampler.long_paths
+            )
+            (patches,) = layout.split(cuts)
             guesses.append(resampled(upright.plane(patches), (width, height)))
         walls = np.median(guesses, axis=0) / 255
         planes = lines.planes.copy()

@@ -1,0 +1,101 @@
+"""Choosing a maze's two ends, among its coloured marks, its openings and its centre."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from visplan.common.errors import UserError
+from visplan.solving.maze import masks
+from visplan.solving.maze.layout import Layout
+from visplan.solving.maze.masks import Mask, Point
+
+_AT_OPENING = 1.5  # pitches, within which a mark outside the maze points at an opening
+_ROUND = 0.93  # the share of its enclosing circle that a round maze fills
+
+
+class End(NamedTuple):
+    point: Point
+    area: Mask  # a line that touches this has arrived
+    opening: Mask | None = None  # through which the area reaches the outside
+
+
+def find_ends(layout: Layout) -> tuple[End, End]:
+    """Returns the two ends, or raises a UserError if they would be a guess."""
+    marked, unmarked = _marked_ends(layout.marks, layout)
+    if len(marked) + len(unmarked) < 2:
+        marked, unmarked = _marked_ends(layout.marks + layout.symbols, layout)
+    if len(marked) == 2:
+        return marked[0], marked[1]
+
+    ends = marked + [_at_opening(opening, layout) for opening in unmarked[:3]]
+    if len(ends) == 1 and _is_round(layout.inside):
+        middle = masks.centre(layout.inside)
+        if np.hypot(*np.subtract(middle, ends[0].point)) > 2 * layout.scale.pitch:
+            ends.append(_at_point(middle, layout))
+    if len(ends) == 2:
+        return ends[0], ends[1]
+    raise UserError(
+        "It shows a maze, but its two ends were not found: it has "
+        f"{_counted(len(layout.openings), 'opening')} in the outer wall and "
+        f"{_counted(len(marked), 'mark')}. Mark each end with a coloured dot."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count or 'no'} {noun}s"
+
+
+def _marked_ends(marks: list[Mask], layout: Layout) -> tuple[list[End], list[Mask]]:
+    """Returns the ends that have a mark, and the openings that have none."""
+    ends = []
+    marked_openings = set()
+    for mark in marks:
+        distances = masks.distance_to(mark)
+        to_openings = [float(distances[opening].min()) for opening in layout.openings]
+        nearest = min(to_openings, default=np.inf)
+        is_inside = np.count_nonzero(mark & layout.corridors) > 0.4 * np.count_nonzero(mark)
+        if is_inside:
+            ends.append(_at_mark(mark, layout))
+            if nearest < layout.scale.pitch:
+                marked_openings.add(to_openings.index(nearest))
+        elif nearest < _AT_OPENING * layout.scale.pitch:
+            number = to_openings.index(nearest)
+            if number not in marked_openings:
+                ends.append(_at_opening(layout.openings[number], layout))
+                marked_openings.add(number)
+    return ends, [each for at, each in enumerate(layout.openings) if at not in marked_openings]
+
+
+def _at_mark(mark: Mask, layout: Layout) -> End:
+    area = masks.hull(mark) & layout.corridors
+    return End(masks.nearest(area, masks.centre(mark)), area)
+
+
+def _at_point(point: Point, layout: Layout) -> End:
+    point = masks.nearest(~masks.grown(~layout.corridors, 0.3 * layout.scale.corridor), point)
+    disc = masks.stroke(layout.inside.shape, point, point, 0.5 * layout.scale.corridor)
+    return End(point, disc & layout.corridors)
+
+
+def _at_opening(opening: Mask, layout: Layout) -> End:
+    """The end is the cell behind the opening, and its doorway leads from there to the outside."""
+    corridor, depth = layout.scale.corridor, layout.scale.pitch - layout.scale.corridor
+    middle = masks.nearest(opening, masks.centre(opening))
+    from_opening = masks.distance_to(opening)
+    behind = masks.connected_to(layout.corridors & (from_opening <= depth + corridor), opening)
+    clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1)) * behind
+    point = masks.nearest(clearance >= min(0.45 * corridor, 0.9 * clearance.max()), middle)
+
+    outside = masks.nearest(~masks.grown(layout.inside, 0.25 * corridor), middle)
+    width = min(0.3 * layout.scale.pitch, 0.7 * corridor)
+    doorway = masks.stroke(opening.shape, point, middle, width) & behind
+    doorway |= masks.stroke(opening.shape, middle, outside, width) & ~layout.walls
+    return End(point, masks.connected_to(doorway, opening), opening)
+
+
+def _is_round(inside: Mask) -> bool:
+    _, radius = cv2.minEnclosingCircle(masks.hull_points(inside))
+    return bool(np.count_nonzero(inside) > _ROUND * np.pi * radius**2)
