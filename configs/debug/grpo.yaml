@@ -1,11 +1,11 @@
-# GRPO on a tiny random SmolVLM, in seconds. It learns nothing useful.
+# GRPO on a tiny random SmolVLM, in seconds. Its replies hold no answer, so it learns nothing.
 out: runs/debug/grpo
 
 model:
   family: vlm
 
 lora: {rank: 4, alpha: 8}
-sampler: {max_tokens: 64}  # enough for some random replies to end; cut-off ones earn no reward
+sampler: {max_tokens: 64}  # enough for some random replies to end
 grpo: {generations: 8, readable: 1}
 
 data:

@@ -277,7 +277,7 @@ def test_a_reward_pays_only_for_the_form_that_the_prompt_asks_for(name):
     right, reasoned = example.target_text, step_by_step(example)
     assert earned(example, right) == earned(reasoned, reasoned.target_text) == {1}
     assert earned(example, f"```json\n{right}\n```") == {1}
-    assert earned(reasoned, f"At first I thought of {wrong}.\nAnswer: {right}") == {1}
+    assert earned(reasoned, f"At first I thought of {wrong}.\n**Answer:** {right}") == {1}
     for wording in UNPAID.strip().splitlines():
         reply = worded(wording, example, right, wrong)
         assert earned(example, reply) == earned(reasoned, reply) == {0}, wording

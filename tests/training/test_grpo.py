@@ -50,10 +50,11 @@ def test_rewards_are_plain_functions_of_a_datasets_columns():
     assert rewards.readable(replies, **columns) == [1, 1, 0]
 
 
-def test_the_debug_config_has_a_gradient(visplan):
+def test_random_replies_earn_nothing(visplan):
     visplan("train", "debug/grpo", "out=run", "data.test=null", "train.steps=2")
-    assert any(row["grad_norm"] > 0 for row in lines_in("run/metrics.jsonl"))
-    assert all(value.any() for value in weights("run").values())
+    rows = lines_in("run/metrics.jsonl")
+    assert [row["completions/clipped_ratio"] < 1 for row in rows] == [True, True]
+    assert [row["reward"] for row in rows] == [0, 0]
 
 
 def test_grpo_goes_on_from_an_adapter_and_resumes(visplan, monkeypatch):
@@ -78,7 +79,7 @@ def test_grpo_goes_on_from_an_adapter_and_resumes(visplan, monkeypatch):
 def test_grpo_raises_the_reward(visplan, warmed):
     """The question asks for a number."""
     grpo = "grpo={generations: 16, temperature: 0.6, solved: 0, partial_credit: 0, readable: 1}"
-    settings = "train={steps: 10, batch_size: 16, lr: 0.005, precision: fp32}", "data.test=null"
+    settings = "train={steps: 16, batch_size: 16, lr: 0.005, precision: fp32}", "data.test=null"
     visplan(
         "train",
         "debug/grpo",

@@ -80,6 +80,9 @@ class Gates(type(TASKS["keydoor"])):
     def judge_text(self, example, reply):
         return Verdict(None, None, {})
 
+    def answer_pattern(self, example):
+        return None
+
 
 class Mine(Vlm):
     pass

@@ -77,7 +77,8 @@ def test_under_its_published_template_two_steps_of_sft_or_grpo_move_the_adapter(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_grpo_learns_from_the_verifier_on_every_family(visplan, kind):
+def test_grpo_moves_the_adapter_of_every_family(visplan, kind, monkeypatch):
+    monkeypatch.setattr("visplan.training.algorithms.grpo.readable", by_length)
     visplan("train", "debug/grpo", f"model.architecture.kind={kind}", "out=run")
     assert all(value.any() for value in adapter("run").values())
     assert json_in("run/eval/summary.json")["errors"] == 0

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, curve, free_port, python, weights
+from tests.training.test_vlms import by_length
 
 # One process gets two of the three validation puzzles. A random reply ends after about 130 tokens.
 VALIDATED = (
@@ -27,6 +28,7 @@ EACH = """
 import json, os, sys
 from visplan.cli import main
 from visplan.models.vlm.vlm import Vlm
+from visplan.training.algorithms import grpo
 
 generate = Vlm._generate
 
@@ -36,6 +38,8 @@ def counted(*arguments):
     return rows
 
 Vlm._generate, lengths = counted, {}
+# Random replies hold no answer, so only a stand-in reward gives a gradient.
+grpo.readable = lambda completions, **_: [len(text.encode()) for text in completions]
 for command in json.loads(sys.argv[1]):
     main(command)
 with open(f"lengths-{os.environ['RANK']}.json", "w") as file:
@@ -48,7 +52,10 @@ def command(*parts):
 
 
 @pytest.mark.slow
-def test_sharded_ranks_validate_replies_of_unequal_length_and_grpo_spans_ranks(visplan, tmp_path):
+def test_sharded_ranks_validate_replies_of_unequal_length_and_grpo_spans_ranks(
+    visplan, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("visplan.training.algorithms.grpo.readable", by_length)
     commands = [[*command(*both), f"out=two/{name}"] for name, both in RUNS.items()]
     Path("each.py").write_text(EACH)
     launch = ["-m", "accelerate.commands.launch", "--num_processes", 2]

@@ -33,12 +33,13 @@ _LABELS = {
     "<answer>": re.compile(r"(?s).*<answer>(?P<answer>.+)</answer>"),
     "\\boxed": re.compile(r"(?s).*\\boxed\{(?P<answer>.+)\}[\s.$\\\])]*"),
 }
+_BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
 _FENCED = re.compile(r"```\w*\n(.+)\n```", re.DOTALL)
 
 
 def requested_answer(reply: str, prompt: str, may_be_alone: bool = False) -> str:
     """Returns the one answer that stands where the prompt asks for it, or else nothing."""
-    said = without_thoughts(reply).strip()
+    said = _BOLD.sub(r"\1", without_thoughts(reply)).strip()
     labels = [form for sign, form in _LABELS.items() if sign in prompt.lower()]
     if not labels and ANSWER_ALONE not in prompt:  # the prompt does not say, or was not passed
         labels = list(_LABELS.values())

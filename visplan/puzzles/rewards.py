@@ -123,10 +123,10 @@ def _answer_in(completion: Completion) -> Answer:
 
 def _texts_in(chat: str | Sequence[Mapping[str, Any]] | None) -> list[str]:
     """Returns the text of each of a chat's messages, and at least one."""
-    if not chat or isinstance(chat, str):
-        return [chat or ""]
+    if isinstance(chat, str):
+        return [chat]
     texts = []
-    for message in chat:
+    for message in chat or [{}]:
         content = message.get("content") or ""
         if not isinstance(content, str):
             content = "".join(part.get("text") or "" for part in content)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise, product
+from typing import Any
 
 from visplan.puzzles.frame import Cell
 from visplan.puzzles.replies import spellings
@@ -104,7 +105,7 @@ def read_moves(
         for notation in spellings.notations(slanted):
             legs = spellings.legs(without_cells, notation, slanted)
             for route in lists(without_cells, legs, _MOVE_LINK):
-                if sum(len(leg.moves) * leg.count for leg in route.value) > _MOST_MOVES:
+                if sum(len(leg.moves) * leg.times for leg in route.value) > _MOST_MOVES:
                     continue
                 moves = spellings.spelt_out(route.value)
                 # To recite the moves is no route. Followed, they would end where they began.
@@ -112,9 +113,9 @@ def read_moves(
                     yield _with_its_ends(text, Mention(moves, route.start, route.end))
         if start is not None:
             for cells in lists(text, spellings.cells(text), _CELL_LINK):
-                moves = _moves_through(cells.value, start)
-                if moves:
-                    yield Mention(moves, cells.start, cells.end)
+                steps = _moves_through(cells.value, start)
+                if steps:
+                    yield Mention(steps, cells.start, cells.end)
 
     return read_answer(reply, Grammar(routes, _ROUTE_NAMES, _ROUTE_TOPIC), prompt) or None
 
@@ -185,7 +186,7 @@ _NAMED_PLACE = pattern(
 _GOES_TO = pattern(
     rf"(?:(?!{words('not from now current(?:ly)? shown or if')}|n't)[^.\n]){{0,80}}+\s*+"
 )
-_ROW_NUMBER, _COLUMN_NUMBER = pattern(r"\brow:? (\d)"), pattern(r"\bcol(?:umn)?\.? ?(\d)\)?")
+_ROW_OR_COLUMN = pattern(r"\brow:? (?P<row>\d)|\bcol(?:umn)?\.? ?(?P<column>\d)\)?")
 
 
 def _places(text: str, rows: int, columns: int) -> Iterator[Mention[Cell]]:
@@ -197,17 +198,18 @@ def _places(text: str, rows: int, columns: int) -> Iterator[Mention[Cell]]:
             row, column = (lines.get((word or "").lower(), 1) for word in name.groups())
             yield Mention((row, column), *name.span())
     # A row that is named once, as in "Row 1: A (column 1), B (column 2)", holds for each column.
-    for named, following in pairwise([*_ROW_NUMBER.finditer(text), None]):
-        end = following.start() if following else len(text)
-        for column_name in _COLUMN_NUMBER.finditer(text, named.end(), end) if named else ():
-            yield Mention((int(named[1]) - 1, int(column_name[1]) - 1), *column_name.span())
+    last_row = None
+    for line in _ROW_OR_COLUMN.finditer(text):
+        last_row = line["row"] or last_row
+        if last_row and line["column"]:
+            yield Mention((int(last_row) - 1, int(line["column"]) - 1), *line.span())
 
 
 def _placed_tiles(text: str, rows: int, columns: int) -> Iterator[Mention[Placed]]:
     """Yields each letter that stands beside a place, whichever of the two comes first."""
-    tokens = longest([*spellings.letters(text), *_places(text, rows, columns)])
+    tokens: list[Mention[Any]] = [*spellings.letters(text), *_places(text, rows, columns)]
     end = 0
-    for first, second in pairwise(tokens):
+    for first, second in pairwise(longest(tokens)):
         tile, place = (first, second) if isinstance(first.value, int) else (second, first)
         is_pair = isinstance(tile.value, int) and isinstance(place.value, tuple)
         if is_pair and first.start >= end and _GOES_TO.fullmatch(text, first.end, second.start):

@@ -88,7 +88,7 @@ class Leg(NamedTuple):
     """A move, or several initials, with the number that is written beside it."""
 
     moves: list[str]
-    count: int
+    times: int
     is_bracketed: bool
 
 
@@ -150,9 +150,9 @@ def legs(text: str, notation: re.Pattern[str], slanted: bool) -> Iterator[Mentio
 
 def spelt_out(route: list[Leg]) -> list[str]:
     """Returns each move of a route. Numbers in brackets may number its moves, or total them."""
-    counts = [leg.count for leg in route]
+    counts = [leg.times for leg in route]
     repeats = any(first.moves == second.moves for first, second in pairwise(route))
-    counts_up = all(leg.is_bracketed and leg.count == place for place, leg in enumerate(route, 1))
+    counts_up = all(leg.is_bracketed and leg.times == place for place, leg in enumerate(route, 1))
     if counts_up and len(route) >= (3 if repeats else 5):
         counts = [1] * len(route)
     elif len(route) > 1 and route[-1].is_bracketed and counts[-1] == sum(counts[:-1]) + 1:
