@@ -21,16 +21,15 @@ _MOST_OBLONG = 1.5  # of a board that the picture cuts off
 _SAME_COLOUR = 4  # levels
 
 
-def find_board(picture: Image.Image, cell_px: float | None) -> Board | None:
+def find_board(picture: Image.Image, cell_px: float | None = None) -> Board | None:
     """Returns None if there is no board, and raises a UserError for one that cannot be solved.
 
-    With `cell_px`, only grids whose cells have about that width are looked at.
+    `cell_px` is not needed, because a board that is read at all has been measured.
     """
     pixels = np.asarray(picture)
     first_error, least_area = None, 0.0
     for lattice in find_lattices(picture):
-        has_other_cells = cell_px is not None and not 0.75 < lattice.cell_px / cell_px < 1.33
-        if has_other_cells or lattice.area < least_area or not _has_board_shape(lattice):
+        if lattice.area < least_area or not _has_board_shape(lattice):
             continue
         cells = measure_cells(lattice.straightened(pixels, CELL_PX))
         if cells is None or not looks_like_board(cells):
@@ -62,7 +61,10 @@ def _read_board(picture: Image.Image, lattice: Lattice, cells: Cells) -> Board:
     labels = read_regions(cells)
     regions, colours = labels.reshape(lattice.rows, -1), region_colours(labels, cells)
     if is_unsolvable(regions):
-        raise UnreadableError(f"its {lattice.rows} regions allow no solution")
+        # No other search is tried, because one that found a solution would have misread the board.
+        raise UserError(
+            f"It shows a queens board, but its {len(colours)} regions allow no solution."
+        )
     if pdist(colours).min() < _SAME_COLOUR:
         raise UnreadableError("two of its regions have the same colour, and each needs its own")
     return Board(picture, lattice, cells, regions, colours)

@@ -5,20 +5,24 @@ from typing import NamedTuple
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from visplan.solving.queens.lattice import Levels
 
 CELL_PX = 32
 
 _RIM, _BAND = 4, 4  # pixels. A border may cover the rim, and a queen all that is inside the band
-_LINE_REACH = 7  # pixels, to each side
+_LINE_REACH = 5  # pixels, to each side
+_SAME_COLOUR = 20  # levels
 _MARK_CONTRAST, _SMALLEST_MARK = 45, 4  # levels, and pixels
 
 
 class Cells(NamedTuple):
     colours: Levels  # (row, column, channel)
     is_marked: NDArray[np.bool_]  # (row, column): with a cross, a queen or a pointer
-    line_weights: Levels  # for each of `neighbours`: the width of a black line with as much ink
+    # These two have a value for each pair of `neighbours`.
+    line_weights: Levels  # the width in pixels of a black line with as much ink
+    steps: Levels  # the change of colour from just before the line to just after it
 
 
 def measure_cells(board: Levels) -> Cells | None:
@@ -30,14 +34,19 @@ def measure_cells(board: Levels) -> Cells | None:
     bands = insides[:, :, is_band]
     if np.isnan(bands).all(axis=2).any():
         return None
-    colours = np.nanmedian(bands, axis=2)
+    colours = np.array([[_commonest(band) for band in row] for row in bands])
 
     middles = insides[:, :, _BAND:-_BAND, _BAND:-_BAND]
     is_mark = np.abs(middles - colours[:, :, None, None]).max(axis=4) > _MARK_CONTRAST
-    sideways = _line_weights(cells, colours)
-    downwards = _line_weights(cells.transpose(1, 0, 3, 2, 4), colours.swapaxes(0, 1)).T
-    weights = np.concatenate([sideways.ravel(), downwards.ravel()])
-    return Cells(colours, is_mark.sum(axis=(2, 3)) >= _SMALLEST_MARK, weights)
+    transposed = cells.transpose(1, 0, 3, 2, 4)
+    weights = _line_weights(cells, colours), _line_weights(transposed, colours.swapaxes(0, 1)).T
+    steps = _steps(cells), _steps(transposed).T
+    return Cells(
+        colours,
+        is_marked=is_mark.sum(axis=(2, 3)) >= _SMALLEST_MARK,
+        line_weights=np.concatenate(weights, axis=None),
+        steps=np.concatenate(steps, axis=None),
+    )
 
 
 def neighbours(rows: int, columns: int) -> NDArray[np.intp]:
@@ -48,10 +57,30 @@ def neighbours(rows: int, columns: int) -> NDArray[np.intp]:
     return np.hstack([sideways, downwards])
 
 
+def _commonest(pixels: Levels) -> Levels:
+    """Returns the colour that most pixels have. A large crown would shift their plain median."""
+    pixels = pixels[~np.isnan(pixels[:, 0])]
+    is_near = cdist(pixels[::7], pixels) < _SAME_COLOUR
+    return np.asarray(np.median(pixels[is_near[is_near.sum(axis=1).argmax()]], axis=0))
+
+
 def _line_weights(cells: Levels, colours: Levels) -> Levels:
     """Returns the ink between each cell and the one to its right."""
     # Shares of a cell's own light do not depend on its colour, or on a shadow.
     light = cells[:, :, _RIM + 2 : -_RIM - 2].mean(axis=4)
     ink = 1 - light / (colours.mean(axis=2)[..., None, None] + 1)
     along = ink[:, :-1, :, -_LINE_REACH:].sum(axis=3) + ink[:, 1:, :, :_LINE_REACH].sum(axis=3)
-    return np.asarray(np.ma.median(np.ma.masked_invalid(along), axis=2).filled(0), np.float32)
+    return _median_along(along, unseen=0)
+
+
+def _steps(cells: Levels) -> Levels:
+    """Returns the change of colour across the line to each cell's right."""
+    sides = cells[:, :, _RIM:-_RIM]
+    before = sides[:, :-1, :, -_RIM - _BAND : -_RIM].mean(axis=3)
+    after = sides[:, 1:, :, _RIM : _RIM + _BAND].mean(axis=3)
+    return np.asarray(np.linalg.norm(_median_along(after - before, unseen=255), axis=2))
+
+
+def _median_along(lines: Levels, unseen: float) -> Levels:
+    """Returns the median along each line, over the part of it that is in the picture."""
+    return np.asarray(np.ma.median(np.ma.masked_invalid(lines), axis=2).filled(unseen), np.float32)

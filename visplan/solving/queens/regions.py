@@ -26,6 +26,11 @@ _LEAST_INK = 0.2  # pixels
 _BLACK = 70
 _SHADES = 0.6, 0.97  # the share of its colour that a highlighted cell keeps
 
+_HIGHLIGHTED = (
+    "a cell looks highlighted, and it is unclear which region it belongs to. "
+    "Take the picture again with the pointer off the board"
+)
+
 
 class UnreadableError(Exception):
     """The message says why a board has no certain regions, as in "its colours disagree"."""
@@ -40,14 +45,18 @@ def looks_like_board(cells: Cells) -> bool:
     has_walls = np.count_nonzero(colours.max(axis=1) < _BLACK) >= side - 1
     if np.count_nonzero(is_tinted) < 3 or (has_walls and is_tinted.mean() < 0.2):
         return False
+    # A designer may scatter a region, and then only a clean picture with the right count will do.
+    if _count_colours(colours, _FAINTEST_CHANGE) in (side, side + 1):
+        return True
     patches = _connected(cells, _changes(cells) <= _PLAIN_CHANGE).max() + 1
-    return bool(_count_colours(colours) >= max(3, 0.6 * side) and 0.6 * side <= patches <= 2 * side)
+    has_colours = _count_colours(colours, _PLAIN_CHANGE) >= max(3, 0.6 * side)
+    return bool(has_colours and 0.6 * side <= patches <= 2 * side)
 
 
-def _count_colours(colours: Levels) -> int:
+def _count_colours(colours: Levels, tolerance: float) -> int:
     count = 0
     while len(colours):
-        colours = colours[np.linalg.norm(colours - colours[0], axis=1) > _PLAIN_CHANGE]
+        colours = colours[np.linalg.norm(colours - colours[0], axis=1) > tolerance]
         count += 1
     return count
 
@@ -63,10 +72,7 @@ def read_regions(cells: Cells) -> Labels:
         readings = [_joined(bordered, cells)]
     fitting = {tuple(labels) for labels in readings if labels.max() + 1 == size}
     if len(fitting) > 1:
-        raise UnreadableError(
-            "one cell is highlighted, and it is unclear which region it belongs to. "
-            "Take the picture again with the pointer off the board"
-        )
+        raise UnreadableError(_HIGHLIGHTED)
     if not fitting:
         raise UnreadableError(
             f"it has {size} rows and {readings[0].max() + 1} regions, and needs as many of each. "
@@ -85,9 +91,12 @@ def _pairs(cells: Cells) -> NDArray[np.intp]:
 
 
 def _changes(cells: Cells) -> Levels:
-    """Returns the change of colour between neighbours, which uneven light hardly touches."""
+    """Returns the change of colour between neighbours.
+
+    A shadow or a glare inflates the change between whole cells, and a mark the step at their line.
+    """
     first, second = cells.colours.reshape(-1, 3)[_pairs(cells)]
-    return np.asarray(np.linalg.norm(first - second, axis=1), np.float32)
+    return np.asarray(np.minimum(np.linalg.norm(first - second, axis=1), cells.steps), np.float32)
 
 
 def _graph(cells: Cells, weights: NDArray[np.generic]) -> coo_array:
@@ -141,22 +150,28 @@ def _is_shade(colour: Levels, base: Levels, tolerance: float) -> bool:
 
 
 def _by_colours(cells: Cells) -> list[Labels]:
-    """Returns the plain reading. If that has too many regions, others follow it."""
-    changes = _changes(cells)
-    patches = _connected(cells, changes < _faintest_change(cells, changes))
-    readings = [_joined(patches, cells)]
-    if readings[0].max() < len(cells.colours):
-        return readings
-    # The cell under the pointer has a shade of its own, and is really a neighbour's colour.
+    """Returns the plain reading, and then one for each cell that may be highlighted."""
+    faintest = _faintest_change(cells, _changes(cells))
+
+    def reading(colours: Levels) -> Labels:
+        shown = cells._replace(colours=colours.reshape(cells.colours.shape))
+        return _joined(_connected(shown, _changes(shown) < faintest), shown)
+
     colours, pairs = cells.colours.reshape(-1, 3), _pairs(cells)
+    readings = [reading(colours)]
     is_alone = np.bincount(readings[0])[readings[0]] == 1
+    has_too_many = readings[0].max() >= len(cells.colours)
     for cell, other in np.hstack([pairs, pairs[::-1]]).T.tolist():
-        if is_alone[cell] and _is_shade(colours[cell], colours[other], _FAINTEST_CHANGE):
+        if not is_alone[cell]:
+            continue
+        if has_too_many and _is_shade(colours[cell], colours[other], _FAINTEST_CHANGE):
             unshaded = colours.copy()
             unshaded[cell] = colours[other]
-            plain = cells._replace(colours=unshaded.reshape(cells.colours.shape))
-            is_joined = _changes(plain) < _faintest_change(cells, changes)
-            readings.append(_joined(_connected(plain, is_joined), plain))
+            readings.append(reading(unshaded))
+        # An exact shade is no region, even where one is wanting. Any grey is a shade of another.
+        is_grey = np.ptp(colours[other]) < _PLAIN_CHANGE
+        if not has_too_many and not is_grey and _is_shade(colours[cell], colours[other], _NOISE):
+            raise UnreadableError(_HIGHLIGHTED)
     return readings
 
 
@@ -164,7 +179,7 @@ def _faintest_change(cells: Cells, changes: Levels) -> float:
     """Returns the least change of colour that stands clear of the picture's noise."""
     # The spanning tree holds just those changes at which two patches would become one.
     steps = np.sort(minimum_spanning_tree(_graph(cells, changes + _NOISE)).data)
-    for lower, upper in pairwise(steps[-2 * len(cells.colours) - 1 :]):
+    for lower, upper in pairwise(steps):
         if upper > _CLEAR_GAP * lower and upper > _FAINTEST_CHANGE + _NOISE:
             return float((lower + upper) / 2 - _NOISE)
     raise UnreadableError(
