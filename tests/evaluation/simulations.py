@@ -37,7 +37,7 @@ def logit_for(rate, *spreads):
 
 
 def solved(draws, sizes, rate, spread, seeds=1, seed_spread=0, difficulty=None):
-    """Returns one attempt at each puzzle for each seed. `difficulty` is a part that models share."""
+    """Returns one attempt at each puzzle for each seed. Models may share `difficulty`."""
     own = draws.normal(size=len(sizes))
     effects = own if difficulty is None else 0.6 * difficulty + 0.8 * own
     skill = seed_spread * draws.normal(size=(seeds, 1))
@@ -85,29 +85,33 @@ def rejections(sizes, rates, spreads, seeds=(1, 1), seed_spreads=(0, 0), runs=40
     return np.mean(found, axis=0)[[0, -1]]
 
 
-def main(runs=2000, seed=1):
-    print("kind", "sources", "rates", "spread", "seeds", "seed spread", "share", "other", sep="\t")
-
-    def show(kind, name, *case, result):
-        print(kind, name, *case, *(f"{value:.3f}" for value in result), sep="\t", flush=True)
-
+def cases():
+    """Yields each simulation's function, the name of its sources, and its other arguments."""
     for name, rate, spread in product(SIZES, (0.01, 0.1, 0.5, 0.8, 0.98), (0, 1.5, 8)):
-        result = coverage(SIZES[name], rate, spread, runs=runs, seed=seed)
-        show("coverage", name, rate, spread, 1, 0, result=result)
+        yield coverage, name, (rate, spread, 1, 0)
     pairs = (0.03, 0.03), (0.5, 0.5), (0.9, 0.9), (0.6, 0.4)
-    for name, rates, spread in product(SIZES, pairs, [(0, 0), (1.5, 1.5), (8, 8), (8, 0)]):
-        result = rejections(SIZES[name], rates, spread, runs=runs, seed=seed)
-        show("test", name, rates, spread, 1, 0, result=result)
-    few = "5 × 40", "20 unequal", "200 × 1"
-    for name, rate, seeds, own in product(few, (0.05, 0.5, 0.95), (2, 3, 5), (0, 0.5, 1.5)):
-        result = coverage(SIZES[name], rate, 1.5, seeds, own, runs, seed)
-        show("seed coverage", name, rate, 1.5, seeds, own, result=result)
-    counts = (2, 2), (3, 3), (5, 5), (2, 5)
-    spreads = (0, 0), (0.3, 0.3), (1.5, 1.5), (1.5, 0)
+    for name, rates, spreads in product(SIZES, pairs, [(0, 0), (1.5, 1.5), (8, 8), (8, 0)]):
+        yield rejections, name, (rates, spreads, (1, 1), (0, 0))
+
+    names = "20 unequal", "200 × 1"
+    for name, rate, seeds, own in product(names, (0.05, 0.5, 0.95), (2, 3, 5), (0, 0.5, 1.5)):
+        yield coverage, name, (rate, 1.5, seeds, own)
     pairs = (0.05, 0.05), (0.5, 0.5), (0.65, 0.35)
-    for name, rates, seeds, own in product(few[1:], pairs, counts, spreads):
-        result = rejections(SIZES[name], rates, (1.5, 1.5), seeds, own, runs, seed)
-        show("seed test", name, rates, 1.5, seeds, own, result=result)
+    counts = (2, 2), (3, 3), (5, 5), (2, 5)
+    seed_spreads = (0, 0), (0.3, 0.3), (1.5, 1.5), (1.5, 0)
+    for name, rates, seeds, own in product(names, pairs, counts, seed_spreads):
+        yield rejections, name, (rates, (1.5, 1.5), seeds, own)
+
+
+def main(runs=1000, seed=1):
+    """Prints a line for each case. One that errs over 5% of the time gets five times the runs."""
+    for simulation, name, case in cases():
+        result = simulation(SIZES[name], *case, runs, seed)
+        errors = 1 - result[0] if simulation is coverage else result[1]
+        if errors > 0.05:
+            result = simulation(SIZES[name], *case, 5 * runs, seed)
+        shares = (f"{share:.3f}" for share in result)
+        print(simulation.__name__, name, *case, *shares, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

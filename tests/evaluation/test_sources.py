@@ -30,7 +30,7 @@ def jigsaws(*folders, count=12):
 
 @pytest.fixture
 def photos(tmp_path):
-    """Four pictures in two folders, each with a copy and a recompressed copy. Two are for training."""
+    """Four pictures, each with a copy and a recompressed copy. Two fall to the train split."""
     for number, folder in enumerate(["cats", "cats", "dogs", "dogs"]):
         (tmp_path / folder).mkdir(exist_ok=True)
         picture = draw_geometric(str(number)).resize((128, 128))
@@ -48,12 +48,14 @@ def test_jigsaws_from_two_photographs_have_a_wide_interval_and_their_folders_nam
     assert "over 2 sources" in text.headlines(made)[0]
 
 
-def test_a_source_is_named_by_the_shortest_end_of_its_path_that_tells(tmp_path):
+def test_a_source_is_named_by_the_shortest_end_of_its_path_that_tells(tmp_path, monkeypatch):
     names = ["a/photos", "b/photos", "coco/images", "mine/geometric", "trip"]
     for name in names:
         (tmp_path / name).mkdir(parents=True)
     sources = (*(str(tmp_path / name) for name in names), "lab/pictures")
     assert list(_names_of(sources).values()) == [*names, "lab/pictures"]
+    monkeypatch.setenv("HOME", str(tmp_path / "coco"))
+    assert _names_of(("~/images",)) == {"~/images": "home/images"}
 
 
 def test_the_source_is_no_part_of_a_puzzles_id_key_or_content(photos):
@@ -139,7 +141,8 @@ def test_several_tasks_have_no_score_together(tmp_path, capsys):
     assert {row["task"]: row["pass@1"] for row in summary["tasks"]} == {"maze": 1, "queens": 0}
 
     printed = capsys.readouterr().out
-    assert ("maze PASS@1: 100.0%" in printed) and ("queens PASS@1: 0.0%" in printed)
+    assert "maze PASS@1: 100.0%" in printed
+    assert "queens PASS@1: 0.0%" in printed
     assert "PASS@1: 50" not in printed + (tmp_path / "out/report.html").read_text()
     assert "0.5," not in repr(made)
     assert [row["PASS@1"] for row in question_rows({}, made)] == [100, 0]

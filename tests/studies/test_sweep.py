@@ -13,6 +13,7 @@ from tests.reports.test_comparison import puzzle, results
 from visplan.cli import main
 from visplan.common.files import write_json
 from visplan.common.outputs import FILE_LIST
+from visplan.evaluation.metrics import interval
 from visplan.reports.comparison import WeightedPuzzle, estimate
 from visplan.studies.results import points_of
 from visplan.studies.status import status_of
@@ -117,7 +118,8 @@ def test_a_trial_that_the_first_release_finished_is_still_finished(tmp_path):
         folder.mkdir(parents=True)
     ending = tmp_path / "endings/trained_on-mazes-3_seed-0.json"
     write_json(ending, {"config": "b44e21d67db7cba8", "failure": None})
-    write_json(trial.run.eval / "summary.json", {"errors": 0, "pass@1": 0.5})
+    summary = {"errors": 0, "pass@1": 0.5, "by_task": [{"task": "maze"}]}
+    write_json(trial.run.eval / "summary.json", summary)
     assert status_of(trial) == ("finished", "PASS@1 50.0%")
 
 
@@ -132,7 +134,7 @@ def test_each_trial_in_a_plot_keeps_its_own_weighting(tmp_path):
 
 def puzzles(**solved):
     return [
-        WeightedPuzzle([{"id": name, "key": name, "solved": s, "failure": None} for s in marks], 1)
+        WeightedPuzzle(puzzle(name, ["fs"[mark] for mark in marks]), 1)
         for name, marks in solved.items()
     ]
 
@@ -140,9 +142,9 @@ def puzzles(**solved):
 def test_seeds_are_averaged_and_not_pooled_as_attempts():
     point = estimate([puzzles(a=[1, 1], b=[0, 0]), puzzles(a=[0, 0], b=[0, 0])], k=2)
     assert (point.value, point.repeats, point.puzzles) == (0.25, (0.5, 0), 2)
-    assert (point.low, point.high) == pytest.approx((0.0267, 0.8021), abs=1e-3)
+    assert (point.low, point.high) == interval(0.25, [1, 1])
 
 
 def test_the_interval_of_repeats_counts_their_distinct_puzzles():
     point = estimate([puzzles(a=[1], b=[0]), puzzles(c=[1], d=[0])])
-    assert point[:4] == pytest.approx((0.5, 0.15, 0.85, 4), abs=1e-3)
+    assert point[:4] == (0.5, *interval(0.5, [1] * 4), 4)

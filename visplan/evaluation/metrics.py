@@ -97,9 +97,9 @@ def _bootstrap_lower_bound(means: Floats, weights: Floats) -> float:
     """Returns the lower end of a Bayesian bootstrap over the sources and one more that scores 0.
 
     This is Gaffke's bound. The added source stands for the hard ones that a small sample misses,
-    and weighs as much as a random puzzle's source does. Nothing is drawn at random: the resampled mean is taken
-    to have the beta distribution of its mean and variance. That is exact, and gives Clopper and
-    Pearson's bound, if the sources weigh the same and each is all right or all wrong.
+    and weighs as much as a random puzzle's source does. Nothing is drawn at random: the resampled
+    mean is taken to have the beta distribution of its mean and variance. That is exact, and gives
+    Clopper and Pearson's bound, if the sources weigh the same and each is all right or all wrong.
     """
     means, weights = np.append(means, 0), np.append(weights, weights @ weights / weights.sum())
     weights /= weights.sum()

@@ -51,14 +51,15 @@ def summary_of(
 
     # The votes of older results hold only the winning answer, so their members stay as stored.
     members = manifest["model"].get("members")
-    if len(summary["tasks"]) > 1:
-        summary.pop("members", None)
-    elif members and "votes" in records[0]:
-        summary["members"] = []
+    if members and "votes" in records[0]:
         for place, name in enumerate(members):
             own_records = [record | record["votes"][place] for record in records]
             alone = summarise(own_records, 1, equal_cells, unanswered)
-            summary["members"].append({"name": name, **only(alone, "pass@1", "bounds")})
+            for row, own in zip(summary["tasks"], alone["tasks"], strict=True):
+                row.setdefault("members", []).append({"name": name} | only(own, "pass@1", "bounds"))
+        summary["members"] = summary["tasks"][0]["members"]
+    if len(summary["tasks"]) > 1:
+        summary.pop("members", None)
 
     # The long breakdowns come last in the file.
     return dict(sorted(summary.items(), key=lambda item: item[0].startswith("by_")))

@@ -70,7 +70,9 @@ class Condition(NamedTuple):
 def conditions_in(sets: TestSets) -> list[Condition]:
     """Returns a report's groups of seeds, and each of its other results alone."""
     conditions = []
-    for title, by_name in sets.items():
+    for title, members in sets.items():
+        # These tables have a column for the task, so the names need not end in it.
+        by_name = {name.removesuffix(f" ({each.task})"): each for name, each in members.items()}
         alone = dict(by_name)
         for group in seeds.seed_groups(by_name):
             by_seed = {seed: by_name[name] for seed, name in group.members.items()}

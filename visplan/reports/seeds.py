@@ -21,15 +21,13 @@ _SEED_ENDING = re.compile(r" \(.*\)$|[ _/-]*(seed[ _=-]?|(?<![a-z])s)?\d+(?=/(?:
 class SeedGroup(NamedTuple):
     kind: Kind
     members: dict[int, str]  # each seed's result, by its name
-    ending: str = ""  # of every name, where the results are one task's part
 
     @property
     def name(self) -> str:
         """What the members' names start with, as in `lr-0.1` for `lr-0.1_seed-0` and its like."""
-        names = [name.removesuffix(self.ending) for name in self.members.values()]
+        names = list(self.members.values())
         stems = {_SEED_ENDING.sub("", name, count=1) for name in names}
-        stem = stems.pop() if len(stems) == 1 and all(stems) else ", ".join(names)
-        return stem + self.ending
+        return stems.pop() if len(stems) == 1 and all(stems) else ", ".join(names)
 
 
 def run_of(results: Results) -> dict[str, Any] | None:
@@ -66,9 +64,7 @@ def seed_groups(by_name: ByName) -> list[SeedGroup]:
     for part in comparison.partition(names, sampled_alike):
         seeds = {name: by_name[name].manifest["seed"] for name in part}
         groups.append(_one_for_each_seed("sampling", seeds))
-    task = next(iter(by_name.values())).task
-    ending = f" ({task})" if task else ""
-    return [group._replace(ending=ending) for group in groups if len(group.members) > 1]
+    return [group for group in groups if len(group.members) > 1]
 
 
 def _how_asked(results: Results) -> list[object]:

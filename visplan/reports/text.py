@@ -126,7 +126,7 @@ def notes(results: Results) -> Iterator[str]:
         yield f"{member['name']} alone: {percent(member, 'pass@1')}%"
     seen = results.manifest["model"].get("training", {}).get("distinct_puzzles")
     if seen:
-        yield f"Trained on {seen:,} distinct puzzles"
+        yield f"Trained on {seen:,} distinct puzzles{' of any task' if results.task else ''}"
     for name, scores in summary["strategies"].items():
         cost = scores["usage"].get("cost")
         price = "" if cost is None else f", at a cost of {cost:.4g}"

@@ -154,7 +154,7 @@ def test_a_folder_scores_without_its_source_and_notices_a_changed_one(visplan, p
     examples = list(open_data("d"))
     assert len(examples) == 8
     assert all(verify(example, example.target_image).solved for example in examples)
-    assert not any("my photos" in example.puzzle for example in examples)
+    assert not any(photos.parent.name in example.puzzle for example in examples)
 
 
 def test_a_replaced_picture_is_noticed_although_its_size_and_date_are_the_same(tmp_path):

@@ -84,7 +84,7 @@ class Collection:
 
 def _names_of(sources: tuple[str, ...]) -> dict[str, str]:
     """Returns each source's name in results: a Hub id, or the shortest end of a path that tells."""
-    paths = {source: Path(os.path.abspath(Path(source).expanduser())) for source in sources}
+    paths = {source: _absolute(source) for source in sources}
     names = {}
     for source, path in paths.items():
         names[source] = source
@@ -93,11 +93,18 @@ def _names_of(sources: tuple[str, ...]) -> dict[str, str]:
         others = [other.parts for other in paths.values() if other != path]
         for length in range(1, len(path.parts) + 1):
             ending = path.parts[-length:]
-            names[source] = Path(*ending).as_posix()
+            # A dataset holds this name and may be published, so it leaves out the user's own.
+            shown = ("home" if part == Path.home().name else part for part in ending)
+            names[source] = Path(*shown).as_posix()
             is_taken = any(parts[-length:] == ending for parts in others)
             if not is_taken and names[source].lower() not in (*DRAWN, *_VAGUE_NAMES):
                 break
     return names
+
+
+def _absolute(source: str) -> Path:
+    """A link is not followed, so that it keeps the name that the user gave."""
+    return Path(os.path.normpath(Path(source).expanduser().absolute()))
 
 
 @lru_cache(maxsize=8)
