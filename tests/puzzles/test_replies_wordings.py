@@ -172,6 +172,9 @@ Which tile do you mean, A or B?
 Sorry, the URL is not valid.
 Yes. Go ahead and share the grid.
 No. You haven't shown me anything yet.
+No. I refuse to take part in this.
+That is true, I made an error earlier.
+Once I have the maze, I'll answer with moves like up, left.
 N/A
 """
 UNPAID = r"""

@@ -54,7 +54,8 @@ _OF_THE_SPEAKER = pattern(r", (?:I(?! see| can see)|you|sorry|please)\b")
 _SUPPOSING = words(
     "if unless suppose assuming assume either otherwise whether example instance tried "
     "I~(?:first~)?thought initially at~first so~far (?:first|initial)~(?:guess|attempt) some "
-    "people you(?!~(?:can|go)) tempting mistake~is (?:an)?other current shuffled possible"
+    "once~(?:I|you) people you(?!~(?:can|go)) tempting mistake~is (?:an)?other current shuffled "
+    "possible"
 )
 _DOUBTING = words(
     r"not no(?=~\w) never cannot unable unclear unsure might may could maybe perhaps let~me let's"
@@ -89,6 +90,8 @@ def firmness_of(grammar: Grammar[Any], value: object, before: str, after: str) -
         return Firmness.NONE
     if _NAMED.search(before):
         return Firmness.NAMED
+    if not is_closed and _OF_THE_SPEAKER.match(after):  # as in "True, I was wrong"
+        return Firmness.NONE
 
     topic = pattern(rf"{grammar.names}|{grammar.topic}|{ANSWER}|\bhere (?:it )?is\b|\bI am sure")
     subject = rf"{grammar.names}(?: itself| (?:of|in) [\w ]{{1,30}}?)?{_IS}"
@@ -97,8 +100,7 @@ def firmness_of(grammar: Grammar[Any], value: object, before: str, after: str) -
         # "No, thanks" and "Step 1: up" go on to something else.
         heads_an_entry = type(value) is int and after.startswith(":")
         is_explained = bool(topic.search(after) or re.search(r"\A, it\b|§", after))
-        strays = heads_an_entry or _OF_THE_SPEAKER.match(after)
-        is_stated = is_closed or (not strays and (is_list or is_explained))
+        is_stated = is_closed or (not heads_an_entry and (is_list or is_explained))
     elif is_list and topic.search(before):
         # A list is seldom written by the way, so it needs less of a frame than a word does.
         is_stated = "§" not in before.rpartition(":")[2]

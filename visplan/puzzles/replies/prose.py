@@ -61,8 +61,9 @@ _SURRENDER = pattern(
     words("cannot could~not unable~to not~able~to impossible~to will~not rather~not decline~to")
     + r"(?: \w+ly| be)? (?:tell|say(?! more)|determined?|decide|answer|solve|help|assist|judge|do"
     r"|(?:give|provide|find) (?:an?|the) (?:valid |definit\w+ )?(?:answer|solution|path|route"
-    r"|placement))\b|\bI (?:do not know(?! why)|give up|have no idea)|\bno (?:valid )?(?:path|route"
-    r"|solution) exists|\bthere is no (?:valid )?(?:path|route|solution)(?=[.,]|\Z)"
+    r"|placement))\b|\bI (?:do not know(?! why)|give up|have no idea|refuse|decline)"
+    r"|\bno (?:valid )?(?:path|route|solution) exists"
+    r"|\bthere is no (?:valid )?(?:path|route|solution)(?=[.,]|\Z)"
 )
 _ALTERNATIVE = pattern(
     rf"(?:(?<!§ ){words('or maybe perhaps possibly alternatively otherwise')},?"
