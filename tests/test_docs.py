@@ -47,7 +47,8 @@ def check(line):
         words = list(dropwhile(lambda word: word.startswith("-"), words))
         assert (ROOT / f"slurm/{words[0]}.sbatch").exists()
     elif program != "visplan":
-        assert program in ("hf", "pip", "python") or (ROOT / program).is_file()
+        is_known = program in ("hf", "pip", "python", "transformers", "vllm")
+        assert is_known or (ROOT / program).is_file()
         return
     _, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
     if words[0] == "train":

@@ -1,17 +1,17 @@
 """A served model against the same model here: a real `transformers serve`, and vLLM's stand-in."""
 
-import json
 import multiprocessing
 import shutil
 import socket
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from tests.helpers import free_port, json_in, lines_in, load_model, wait_until
 from tests.models.editors import saved_once
@@ -28,7 +28,8 @@ from visplan.models.loading import load_solver
 
 CHAT = "openai:chat"
 # A publisher's generation config, of which a model that runs here follows nothing.
-PUBLISHED = {"top_k": 1, "top_p": 0.1, "repetition_penalty": 5.0, "no_repeat_ngram_size": 1}
+PUBLISHED = {"do_sample": True, "top_k": 2, "repetition_penalty": 5.0, "no_repeat_ngram_size": 1}
+PUBLISHED |= {"min_new_tokens": 8}
 
 
 def serve(port):
@@ -69,21 +70,18 @@ def puzzles(visplan, monkeypatch):
     return list(open_data("data"))
 
 
-def tiny(kind, name="model", **generation):
-    folder = Path(shutil.copytree(saved_once("vlm", kind=kind).name, name)).resolve()
-    config = folder / "generation_config.json"
-    config.write_text(json.dumps(json_in(config) | generation | {"_from_model_config": False}))
-    return folder
+def tiny(kind):
+    return Path(shutil.copytree(saved_once("vlm", kind=kind).name, "model")).resolve()
 
 
 @pytest.fixture
 def replies(visplan, address):
     """Gives a function that evaluates a model here, or else through the server."""
 
-    def evaluate(model, flags, is_served=False):
+    def evaluate(model, flags, is_served=False, data="data"):
         shutil.rmtree("out", ignore_errors=True)
         given = f"openai:{model} --base-url {address}" if is_served else model
-        visplan(*f"eval --model {given} --data data --k 1 --out out {flags}".split())
+        visplan(*f"eval --model {given} --data {data} --k 1 --out out {flags}".split())
         return [(row["text"], row["reason"]) for row in lines_in("out/records.jsonl")]
 
     return evaluate
@@ -98,7 +96,11 @@ SLOW_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS if ki
 
 @pytest.mark.parametrize("kind", ["qwen3-vl", *SLOW_KINDS])
 def test_greedy_replies_equal_our_own_whatever_the_generation_config_says(replies, kind):
-    model = tiny(kind, do_sample=True, **PUBLISHED)
+    model = tiny(kind)
+    # The server's parser ends a Qwen's reply at this token, as the published models do.
+    vocabulary = transformers.AutoTokenizer.from_pretrained(model).vocab
+    ends = [vocabulary[token] for token in ("</s>", "<|endoftext|>") if token in vocabulary]
+    transformers.GenerationConfig(eos_token_id=ends, **PUBLISHED).save_pretrained(model)
     resolution = 32 if kind == "smolvlm" else 96
     flags = sampler(temperature=0, max_tokens=8, resolution=resolution)
     ours = replies(model, flags)
@@ -159,18 +161,29 @@ def test_a_tile_size_that_no_request_can_set_is_refused_with_a_command_that_work
 
 @pytest.mark.slow
 def test_real_smolvlm_and_its_exported_adapter_reply_as_they_do_here(visplan, replies):
-    base = fetched(SMOLVLM)
-    flags = sampler(resolution=512, temperature=0, max_tokens=12)
-    assert replies(base, flags, is_served=True) == replies(base, flags)
+    """A small model answers most puzzles alike, so it is asked about pictures that differ."""
+    rows = ["file,question,answer"]
+    for number, colour in enumerate("red blue green orange purple black".split() * 2):
+        picture = Image.new("RGB", (300, 230), "white" if number < 6 else "yellow")
+        ImageDraw.Draw(picture).regular_polygon((150, 115, 90), 3 + number, fill=colour)
+        picture.save(f"{number}.png")
+        rows.append(f"{number}.png,What color is the shape in the middle?,{colour}")
+    Path("shapes.csv").write_text("\n".join(rows))
+    describe = partial(replies, data="shapes.csv")
 
-    settings = "sampler={resolution: 128, temperature: 0, max_tokens: 12}", "lora={rank: 2}"
+    base = fetched(SMOLVLM)
+    flags = f"--limit 3 {sampler(resolution=512, temperature=0, max_tokens=12)}"
+    assert describe(base, flags, is_served=True) == describe(base, flags)
+
+    settings = "sampler={resolution: 192, temperature: 0, max_tokens: 12}", "lora={rank: 2}"
     data = "data={train: {task: keydoor, question: locate, cell_px: 12, count: 4}}"
     steps = "train={steps: 4, batch_size: 1, lr: 0.002, precision: fp32}"
     visplan("train", "debug/smolvlm", f"model={{base: {base}}}", *settings, data, steps, "out=run")
     visplan("export", "run", "--merge", "--out", "merged")
-    ours = replies("run", "")
-    assert replies(Path("merged").resolve(), "", is_served=True) == ours
-    assert ours != replies(base, sampler(resolution=128, temperature=0, max_tokens=12))
+    ours = describe("run", "")
+    assert describe(Path("merged").resolve(), "", is_served=True) == ours
+    assert len(set(ours)) > 4
+    assert ours != describe(base, sampler(resolution=192, temperature=0, max_tokens=12))
 
 
 class Vllm:

@@ -128,12 +128,12 @@ class TransformersServe(ServedChat):
     ) -> None:
         super().__init__(name, sampler, connection, files)
         if files and files.changes_tile_tokens:
-            resolution = self.sampler.resolution
+            resolution, tiles = self.sampler.resolution, self.sampler.tiles
             raise UserError(
                 f"No request to `transformers serve` can change the size of {name}'s tiles to "
                 f"{resolution} px. Serve a copy that has this size, which this command saves:\n"
                 'python -c "from visplan.models.loading import load_solver; '
-                f"vlm = load_solver({files.name!r}, resolution={resolution}); "
+                f"vlm = load_solver({files.name!r}, resolution={resolution}, tiles={tiles}); "
                 "vlm.save('copy'); vlm.save_processor('copy')\""
             )
 
