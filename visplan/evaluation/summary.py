@@ -74,7 +74,7 @@ def summarise(
     """Returns the scores of the whole and of its parts, where each puzzle is due `k` attempts."""
     puzzles = puzzles_of(records, equal_cells, unanswered or Counter())
     questions = _split(puzzles, QUESTION)
-    tasks = [
+    tasks: list[Scores] = [
         {"task": task} | scores_of(own, k) | {"strategies": _strategies(own, k)}
         for (task,), own in _split(puzzles, ["task"]).items()
     ]

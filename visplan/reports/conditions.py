@@ -192,39 +192,48 @@ def _shares_of(condition: Condition) -> _Shares:
 
 
 def _difference_rows(pairs: Sequence[tuple[Condition, Condition]]) -> Iterator[Row]:
+    tests = list(_tests_of(pairs))
+    p_values = {test: test.p_value() for *pair, test in tests if not any(map(_has_one_seed, pair))}
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    for first, second, test in tests:
+        row = {key: value for key, value in first.columns.items() if key not in first.labels}
+        row |= {"Condition": first.name, "Against": second.name}
+        row["Seeds"] = f"{len(first.by_seed)} and {len(second.by_seed)}"
+        row["Shared puzzles"] = test.puzzles
+        if test.sources < test.puzzles:
+            row["Sources"] = test.sources
+        notes = [*_notes_on_side(first), *_notes_on_side(second)]
+        if test in p_values:
+            row |= difference_columns(test) | p_columns(p_values[test], adjusted[test])
+        else:
+            row |= in_percent(["PASS@1 difference"], [test.mean])
+            notes.append(_ONE_SEED)
+        if notes:
+            row["Notes"] = "; ".join(notes)
+        yield row
+
+
+def _has_one_seed(condition: Condition) -> bool:
+    return condition.seeded is not None and len(condition.by_seed) == 1
+
+
+def _tests_of(
+    pairs: Sequence[tuple[Condition, Condition]],
+) -> Iterator[tuple[Condition, Condition, PairedTest]]:
+    """Yields the pairs that share puzzles and lack no answers, each with its test."""
     conditions = {id(condition): condition for pair in pairs for condition in pair}
     shares = {
         number: _shares_of(condition)
         for number, condition in conditions.items()
         if all(map(comparison.is_complete, condition.by_seed.values()))
     }
-    rows, p_values = [], {}
     for first, second in pairs:
         ours, theirs = shares.get(id(first)), shares.get(id(second))
-        keys = [key for key in ours.weights if key in theirs.weights] if ours and theirs else []
-        if not (ours and theirs and keys):
+        if ours is None or theirs is None:
             continue
-        test = _paired_test((first, second), (ours, theirs), keys)
-        row = {key: value for key, value in first.columns.items() if key not in first.labels}
-        row |= {"Condition": first.name, "Against": second.name}
-        row["Seeds"] = f"{len(first.by_seed)} and {len(second.by_seed)}"
-        row["Shared puzzles"] = len(keys)
-        if test.sources < len(keys):
-            row["Sources"] = test.sources
-        notes = [*_notes_on_side(first), *_notes_on_side(second)]
-        if any(each.seeded and len(each.by_seed) == 1 for each in (first, second)):
-            row |= in_percent(["PASS@1 difference"], [test.mean])
-            notes.append(_ONE_SEED)
-        else:
-            row |= difference_columns(test)
-            p_values[len(rows)] = test.p_value()
-        rows.append((row, notes))
-
-    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-    for number, (row, notes) in enumerate(rows):
-        if number in p_values:
-            row |= p_columns(p_values[number], adjusted[number])
-        yield row | ({"Notes": "; ".join(notes)} if notes else {})
+        keys = [key for key in ours.weights if key in theirs.weights]
+        if keys:
+            yield first, second, _paired_test((first, second), (ours, theirs), keys)
 
 
 def _paired_test(

@@ -37,7 +37,7 @@ def transfer_points(
     conditions: Sequence[Condition], field: str
 ) -> dict[tuple[str, str, Any], Estimate]:
     """Returns a heat map's points, with a panel for each test set that varies in `field`."""
-    points = {}
+    points: dict[tuple[str, str, Any], Estimate] = {}
     for condition in conditions:
         groups = _own_training(condition)
         scores = condition.estimates_by(lambda record: record[field]) if groups else {}
