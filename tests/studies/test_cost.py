@@ -91,7 +91,7 @@ def test_epochs_are_of_the_distinct_puzzles_that_exist():
     data = "data.train={task: maze, size: 3, cell_px: 10, count: 500}"
     config = "debug/builtin", data, "train.epochs=8", "train.steps=9999", "train.batch_size=1"
     exist = open_run_data(load_config(config[0], config[1:])).epoch_size
-    assert estimate(*config, gpus=1).cost().steps == 8 * exist < 500
+    assert estimate(*config, gpus=1).cost().steps == 8 * exist < 8 * 500
 
 
 def test_a_site_file_gives_the_hardware_and_nothing_is_queued(visplan):

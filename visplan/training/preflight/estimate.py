@@ -204,7 +204,7 @@ class Estimate:
         batch_size = run.config.eval.batch_size
         turns = math.ceil(attempts / batch_size / run.hardware.processes)
         in_one_process = min(attempts, turns * batch_size)
-        cost.add_time(purpose, times * in_one_process * (speed.seconds + puzzles.judging_seconds))
+        cost.add_time(purpose, times * in_one_process * speed.seconds)
 
     def _add_start(self, cost: Cost) -> None:
         """Every process imports the libraries, generates the fixed sets and loads the model."""

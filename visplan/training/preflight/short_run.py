@@ -157,13 +157,10 @@ class ShortRun:
         workload, model, settings = self._estimate.run, self._base.model, self._config.eval
         puzzles = next(iter(workload.tests.values()), workload.validation or workload.train)
         timed = timing.time_attempts(model, puzzles.examples, settings, settings.batch_size)
-        if not puzzles.holds_pairs:
-            for example, reply in zip(timed.examples, timed.replies, strict=True):
-                judged(example, 0, reply)
-        key = measurements.sampling_key(workload)
-        self._stored_in = self._estimate.speeds.record(key, workload, timed.examples, timed.seconds)
+        key, seconds = measurements.sampling_key(workload), timed.seconds + timed.judging_seconds
+        self._stored_in = self._estimate.speeds.record(key, workload, timed.examples, seconds)
         return (
-            f"{len(timed.replies)} attempts at once, {timed.seconds:.3g} seconds each. "
+            f"{len(timed.examples)} attempts at once, {timed.seconds:.3g} seconds each. "
             f"Peak memory so far: {_peak_memory(model.device)}."
         )
 

@@ -20,7 +20,7 @@ _TIMED = "assumed from a few steps and attempts that were timed here"
 class Speed(NamedTuple):
     """The speed of one process."""
 
-    seconds: float  # for one training sample, or for one attempt
+    seconds: float  # for one training sample, or for one attempt with its verdict
     source: str
     encoding_seconds: float = 0  # for one training pair that is not cached
 
@@ -66,8 +66,11 @@ class Speeds:
                 with suppress(UserError):
                     seconds = timing.time_sampling(run, puzzles, is_trained)
                     self._timed[timed_key] = Speed(seconds, _TIMED)
-        assumed = Speed(assumed_speed.attempt_seconds(run, sizes, is_trained), _assumed(run))
-        return self._timed[timed_key] or assumed
+        speed = self._timed[timed_key]
+        if speed is None:
+            seconds = assumed_speed.attempt_seconds(run, sizes, is_trained)
+            speed = Speed(seconds + puzzles.judging_seconds, _assumed(run))
+        return speed
 
     def record(
         self,

@@ -1,28 +1,32 @@
 """Timing a model in memory: a small one for a dry run on a CPU, and any for `visplan check`."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 
 from visplan.common.console import logger
 from visplan.common.distributed import SINGLE_PROCESS, DistributedContext
 from visplan.common.offline import without_network
 from visplan.common.parallel import usable_cores
+from visplan.common.pictures import png_bytes
 from visplan.data.prompting import PromptFormat
 from visplan.evaluation.predictors import ask
+from visplan.evaluation.records import judged
 from visplan.evaluation.runner import EvalSettings
 from visplan.models.devices import DevicePlacement
-from visplan.models.interface import Reply
 from visplan.models.loading import ModelSource
 from visplan.models.model import Model
 from visplan.models.random_init import learn_merges
 from visplan.puzzles.example import Example
+from visplan.puzzles.registry import OWN_PAIRS
 from visplan.training import model_setup
 from visplan.training.algorithm import TrainingContext
 from visplan.training.config import RunConfig
@@ -40,27 +44,38 @@ from visplan.training.train_state import TrainState
 # A model beyond these is bound by its matrix products, and would take long to time.
 _MOST_PARAMETERS, _MOST_FLOPS = 15e6, 10e9
 _MOST_SAMPLES, _MOST_STEPS, _SECONDS = 32, 10, 1.5
-_ENCODED_PAIRS = 8
+_ENCODED_PAIRS, _JUDGED = 8, 5
 
 
 class TimedAttempts(NamedTuple):
     seconds: float  # for each
+    judging_seconds: float  # for each. A poor drawing takes the verifier far longer than a good one
     examples: list[Example]
-    replies: Sequence[Reply]
 
 
 def time_attempts(
     model: Model, examples: Sequence[Example], settings: EvalSettings, batch_size: int
 ) -> TimedAttempts:
     """Answers two batches with k attempts at each puzzle. The first only warms up and compiles."""
-    puzzle_count = -(-batch_size // settings.k)
+    puzzle_count = math.ceil(batch_size / settings.k)
     warm_up_size = batch_size if model.device.type == "cuda" else 1
     for pool, size in ((examples[0::2], warm_up_size), (examples[1::2], batch_size)):
         puzzles = spread(pool, puzzle_count)
         batch = [puzzles[number // settings.k] for number in range(size)]
         started = time.perf_counter()
         replies = ask(model.eval(), batch, range(size))
-    return TimedAttempts((time.perf_counter() - started) / batch_size, batch, replies)
+    seconds = (time.perf_counter() - started) / batch_size
+
+    judging_seconds = []
+    for number in range(0, batch_size, math.ceil(batch_size / _JUDGED)):
+        example, reply = batch[number], replies[number]
+        started = time.perf_counter()
+        if example.task != OWN_PAIRS:
+            judged(example, 0, reply)
+        if isinstance(reply.answer, Image.Image):
+            png_bytes(reply.answer)
+        judging_seconds.append(time.perf_counter() - started)
+    return TimedAttempts(seconds, median(judging_seconds), batch)
 
 
 def time_encoding(model: Model, examples: Sequence[Example]) -> float:
@@ -119,7 +134,7 @@ def time_training(run: Workload) -> tuple[float, float]:
 
 
 def time_sampling(run: Workload, puzzles: DataSize, is_trained: bool) -> float:
-    """Returns the seconds for one attempt."""
+    """Returns the seconds for one attempt, with its verdict."""
     with _small_model(run) as (config, model):
         sizes = run.model.of_samples(puzzles.examples)
         # A batch writes until its longest reply has ended.
@@ -128,12 +143,12 @@ def time_sampling(run: Workload, puzzles: DataSize, is_trained: bool) -> float:
             limits = {"max_tokens", "thought_tokens"} & run.model.sampler.keys()
             model.configure_sampler(dict.fromkeys(limits, length))
         model.requires_grad_(False)
-        one = time_attempts(model, puzzles.examples, config.eval, 1)
-        affordable = int(2 * _SECONDS / one.seconds)
+        timed = time_attempts(model, puzzles.examples, config.eval, 1)
+        affordable = int(2 * _SECONDS / timed.seconds)
         batch_size = min(config.eval.batch_size, max(1, puzzles.count) * config.eval.k, affordable)
-        if batch_size <= 1:
-            return one.seconds
-        return time_attempts(model, puzzles.examples, config.eval, batch_size).seconds
+        if batch_size > 1:
+            timed = time_attempts(model, puzzles.examples, config.eval, batch_size)
+    return timed.seconds + timed.judging_seconds
 
 
 class _Examples(RunData):
