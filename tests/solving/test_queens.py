@@ -133,6 +133,7 @@ REFUSED = {
     "no solution": lambda: board(["AAAABB", "ACAABB", "AADAAB", *LAYOUT[3:]]),
     "near row 1, column 5": lambda: recoloured(board(), (0, 4), "F"),
     "same colour": lambda: board(colours={"C": COLOURS["D"]}),
+    "needs its own": lambda: board(colours=dict.fromkeys(COLOURS, (255, 255, 255))),
 }
 
 

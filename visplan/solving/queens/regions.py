@@ -43,8 +43,13 @@ def looks_like_board(cells: Cells) -> bool:
     hues = colours - colours.mean(axis=1, keepdims=True)
     is_tinted = np.linalg.norm(hues - np.median(hues, axis=0), axis=1) > _PLAIN_CHANGE / 2
     has_walls = np.count_nonzero(colours.max(axis=1) < _BLACK) >= side - 1
-    if np.count_nonzero(is_tinted) < 3 or (has_walls and is_tinted.mean() < 0.2):
+    if has_walls and is_tinted.mean() < 0.2:
         return False
+    if np.count_nonzero(is_tinted) < 3:
+        # Only borders can show a board without colours. A sudoku's boxes are all of one size.
+        labels = _by_borders(cells)
+        sizes = [] if labels is None else np.bincount(labels).tolist()
+        return len(sizes) == side and len(set(sizes)) > 1
     # A designer may scatter a region, and then only a clean picture with the right count will do.
     if _count_colours(colours, _FAINTEST_CHANGE) in (side, side + 1):
         return True
@@ -112,9 +117,10 @@ def _connected(cells: Cells, is_joined: Flags) -> Labels:
 def _by_borders(cells: Cells) -> Labels | None:
     """Returns the areas that thick borders enclose, unless there are none or any is in doubt."""
     differs = _changes(cells) > _PLAIN_CHANGE
-    if differs.all() or not differs.any():
-        return None
-    thin, thick = np.median(cells.line_weights[~differs]), np.median(cells.line_weights[differs])
+    if np.count_nonzero(differs) < len(cells.colours) or differs.all():
+        thin, thick = np.quantile(cells.line_weights, (0.2, 0.9))
+    else:
+        thin, thick = (np.median(cells.line_weights[where]) for where in (~differs, differs))
     # Lines that are lighter than the cells have negative ink, which follows the cells' colours.
     if thin < -_LEAST_INK or thick < _THICKER * max(thin, 0) + _LEAST_INK:
         return None
