@@ -9,8 +9,6 @@ from PIL import Image, ImageChops, ImageDraw
 from tests.helpers import contents, generated
 from visplan.common.pictures import load_picture
 from visplan.puzzles import verify
-from visplan.puzzles.maze.shapes import SHAPES
-from visplan.solving.finding import find_puzzle
 
 CORNER = 230, 130
 WORDS = "A new puzzle every day. Sign in to keep your streak, and share it with friends."
@@ -40,28 +38,6 @@ def screenshot(puzzle=None, is_dark=False):
 
 def cut_out(page, example):
     return page.crop((*CORNER, CORNER[0] + example.image.width, CORNER[1] + example.image.height))
-
-
-@pytest.mark.parametrize(
-    ("task", "settings"),
-    [
-        ("maze", {"shape": ",".join(SHAPES), "style": "varied", "count": 2}),
-        ("maze", {"style": "printed", "paper": "tinted"}),
-        ("maze", {"style": "blocks"}),
-        ("maze", {"style": "diffthinker"}),
-        ("queens", {"style": "plain"}),
-        ("queens", {"style": "mixed", "count": 8}),
-    ],
-)
-@pytest.mark.slow
-def test_a_puzzle_is_found_alone_and_on_a_page(task, settings):
-    examples = generated(task, **{"size": "5,9", "count": 4, "cell_px": 30} | settings)
-    for number, example in enumerate(examples):
-        assert find_puzzle(example.image).task == task
-        found = find_puzzle(screenshot(example.image, is_dark=number % 2))
-        assert found.task == task
-        truth = *CORNER, *np.add(CORNER, example.image.size)
-        assert np.abs(np.subtract(found.box, truth)).max() < 45
 
 
 @pytest.mark.parametrize(

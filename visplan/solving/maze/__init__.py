@@ -13,7 +13,7 @@ from visplan.common.errors import UserError
 from visplan.solving.maze import cleaning, masks
 from visplan.solving.maze.check import check_in_picture, checked_line
 from visplan.solving.maze.ends import End, find_ends
-from visplan.solving.maze.masks import Mask
+from visplan.solving.maze.masks import Mask, Pixels
 from visplan.solving.maze.reading import Reading, read_maze
 from visplan.solving.puzzle import Attempt
 
@@ -23,6 +23,8 @@ _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 24
 _CELLS_IN_ALL_ATTEMPTS = 24_000
 _FEWEST_LOOPS, _MOST_LOOPS = 250, 8000
 _SURELY_JOINED, _LEAST_REACHED = 0.7, 0.4  # shares of the corridors
+_NARROW = 2.5  # px
+_LEAST_COVERAGES = 100, 70, 40, 20, 0  # of 255
 _SPARE_PEN = 255, 140, 0
 
 
@@ -103,15 +105,29 @@ class Maze:
         pen = tuple(np.median(after[line & ink], axis=0).astype(int).tolist())
         if np.abs(np.subtract(pen, self.reading.paper)).max() < 1.5 * _STROKE:
             pen = _SPARE_PEN
-        for mark in self.reading.layout.marks:
-            line &= ~mark
-        view = self.reading.view
-        coverage = view.back(255 * line.astype(np.uint8), self.picture.size)
-        # Where a corridor is one pixel wide, the line covers only a part of each pixel.
-        coverage = (coverage * max(1.0, view.zoom / 1.5)).clip(0, 255).astype(np.uint8)
         solved = self.picture.copy()
-        solved.paste(pen, mask=Image.fromarray(coverage))
+        solved.paste(pen, mask=Image.fromarray(self._coverage(line)))
         return solved
+
+    def _coverage(self, line: Mask) -> Pixels:
+        """Returns how much of each of the user's pixels the line covers. It spares the marks."""
+
+        def in_picture(mask: Mask) -> Pixels:
+            return self.reading.view.back(255 * mask.astype(np.uint8), self.picture.size)
+
+        for mark in self.reading.layout.marks:
+            line = line & ~mark
+        coverage = in_picture(line)
+        if self.reading.layout.scale.corridor > _NARROW * self.reading.view.zoom:
+            return coverage
+
+        # In narrow corridors, whole pixels are painted: as few as keep the line unbroken.
+        start, end = (in_picture(each.area) > _LEAST_COVERAGES[-2] for each in self.ends)
+        for least in _LEAST_COVERAGES:
+            if masks.joins((coverage > least) | start | end, start, end):
+                break
+        is_painted = (coverage > least) | ((start | end) & (coverage > 0))
+        return 255 * is_painted.astype(np.uint8)
 
 
 def _has_loops(corridors: Mask, start: End) -> bool:

@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 
 from visplan.solving.maze.masks import Mask, Pixels, labelled, rim
 
+Floats = NDArray[np.float32]
+
 _FLAT_LEVELS, _FLAT_SHARE = 5, 0.5  # flat paper has this share of the light pixels in one colour
 _DEEPEST_SHADOW = 0.3  # of the paper's brightness. What is darker is ink, however large it is
 _FAINTEST_INK = 0.07  # of the paper's brightness
-_INK_LEVELS = 0.25, 0.38, 0.52  # of the darkest ink nearby
+_INK_LEVELS = 0.18, 0.28, 0.4, 0.52  # of the darkest ink nearby
 _COLOUR, _PALE_COLOUR = 0.24, 0.1  # distances from every mixture of paper and ink
+_FRINGE = 0.2  # of a mark's darkness
 _MOST_COLOUR = 0.4  # of the ink's edges. With more, the walls themselves have several colours
 
 
@@ -41,55 +44,74 @@ def shaded_paper(pixels: Pixels, widest_ink: float) -> Pixels:
     return np.maximum(paper, (_DEEPEST_SHADOW * brightest).astype(np.uint8))
 
 
-def find_ink(pixels: Pixels, paper: Pixels, reach: float) -> Ink:
-    """Returns what is darker than the paper. `reach` is the distance within which light is even."""
+def find_ink(pixels: Pixels, paper: Pixels, reach: float, blur: float = 0) -> Ink:
+    """Returns what is darker than the paper.
+
+    The ink is about equally dark within `reach` pixels, and an edge is `blur` pixels wide at most.
+    """
     brightness = np.maximum(_largest_channel(paper.astype(np.float32)), 1)
     absorbed = (paper.astype(np.float32) - pixels) / brightness[..., None]
     darkness = _largest_channel(absorbed)
-    side = 2 * round(reach) + 1
-    darkest = np.asarray(cv2.dilate(darkness, np.ones((side, side), np.uint8)))
-    darkest = np.maximum(darkest, 0.3 * np.quantile(darkness[::2, ::2], 0.99))
+    colour, darkness = _without_other_colours(absorbed, darkness, _dark_lines(darkness, reach, 0))
+    lines = _dark_lines(darkness, reach, blur)
+    return Ink(lines, colour & ~lines)
 
+
+def _dark_lines(darkness: Floats, reach: float, blur: float) -> Mask:
+    def darkest_within(radius: float) -> Floats:
+        side = 2 * round(radius) + 1
+        return np.asarray(cv2.dilate(darkness, np.ones((side, side), np.uint8)), np.float32)
+
+    darkest = np.maximum(darkest_within(reach), 0.3 * np.quantile(darkness[::2, ::2], 0.99))
+    # A blurred line ends where it is half as dark as its middle.
+    least = np.maximum(0.5 * darkest_within(blur), _FAINTEST_INK)
+    most_rooms = 2 * _rooms(darkness > np.maximum(_INK_LEVELS[-1] * darkest, least)) + 8
     # The faintest level keeps the most walls. It will not do if it also finds a grid's ruling.
     for level in _INK_LEVELS:
-        is_ink = darkness > np.maximum(level * darkest, _FAINTEST_INK)
-        if not _is_cut_into_cells(is_ink, darkness > _INK_LEVELS[-1] * darkest):
+        lines: Mask = darkness > np.maximum(level * darkest, least)
+        if _rooms(lines) <= most_rooms:
             break
-
-    colour = _other_colour(absorbed, darkness, is_ink)
-    return Ink(is_ink & ~colour, colour)
+    return lines
 
 
-def _largest_channel(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+def _largest_channel(pixels: Floats) -> Floats:
     return np.asarray(np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]))
 
 
-def _is_cut_into_cells(is_ink: Mask, is_dark: Mask) -> bool:
-    def rooms(walls: Mask) -> int:
-        return int(np.count_nonzero(labelled(~walls, 4)[1][:, cv2.CC_STAT_AREA] >= 9))
-
-    return rooms(is_ink) > 2 * rooms(is_dark) + 8
+def _rooms(lines: Mask) -> int:
+    return int(np.count_nonzero(labelled(~lines, connectivity=4)[1][:, cv2.CC_STAT_AREA] >= 9))
 
 
-def _other_colour(
-    absorbed: NDArray[np.float32], darkness: NDArray[np.float32], is_ink: Mask
-) -> Mask:
-    """Returns the pixels that are no mixture of the paper and the commonest ink."""
-    edges = rim(is_ink)
+def _without_other_colours(absorbed: Floats, darkness: Floats, lines: Mask) -> tuple[Mask, Floats]:
+    """Returns what is no mixture of paper and the commonest ink, and the darkness without that."""
+    edges = rim(lines)
     if not edges.any():
-        return edges
+        return edges, darkness
     # Walls have far more edge than marks do, even where the marks have more area.
     samples = absorbed[edges][:: 1 + np.count_nonzero(edges) // 5000]
     ink = np.median(samples / np.linalg.norm(samples, axis=1, keepdims=True), axis=0)
-    across = np.linalg.svd(ink[None])[2][1:].astype(np.float32)
-    aside = np.asarray(cv2.magnitude(*cv2.split(cv2.transform(absorbed, across))))
+    axes = np.vstack([ink / np.linalg.norm(ink), np.linalg.svd(ink[None])[2][1:]])
+    along, *across = cv2.split(cv2.transform(absorbed, axes.astype(np.float32)))
+    aside = np.asarray(cv2.magnitude(*across))
 
     # A mark's blurred edge is paler than the mark, but of the same hue.
-    is_tinted = (aside > _PALE_COLOUR) & (aside > 0.3 * darkness)
+    is_tinted = (aside > _PALE_COLOUR) & (aside > 0.25 * darkness)
     labels, stats = labelled(is_tinted)
     is_kept = np.zeros(len(stats), bool)
     is_kept[labels[is_tinted & (aside > _COLOUR)]] = True
     colour: Mask = is_kept[labels]
     if colour[edges].mean() > _MOST_COLOUR:
-        return np.zeros_like(colour)
-    return colour
+        return np.zeros_like(colour), darkness
+
+    # A wall that runs beside a mark is tinted too. It is what the mark's colour does not explain.
+    own, along, aside = labels[colour], along[colour], aside[colour]
+    weights = aside**4
+    slopes = np.bincount(own, weights * along / aside)[own] / np.bincount(own, weights)[own]
+    unmixed = darkness.copy()
+    unmixed[colour] = (along - 1.2 * slopes * aside) * axes[0].max()
+
+    # JPEG leaves a grey fringe around a mark. It is faint, and unlike a faint wall it is no ridge.
+    window = np.ones((5, 5), np.uint8)
+    fringe = _FRINGE * np.asarray(cv2.dilate(darkness * colour, window))
+    ridges = np.asarray(cv2.morphologyEx(darkness, cv2.MORPH_TOPHAT, window))
+    return colour, np.maximum(unmixed - fringe, np.minimum(unmixed, ridges)).astype(np.float32)

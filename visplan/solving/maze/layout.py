@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from skimage.morphology import skeletonize
 
 from visplan.solving.maze import masks
 from visplan.solving.maze.figures import Scale, measure
@@ -56,12 +57,17 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     if not is_drawn_on:
         walls |= coloured_lines & area
     walls &= ~_specks_and_arrows(ink.lines | figure, area, scale)
+    for mark in marks:
+        walls &= ~_outline_of(mark, walls, scale)
     symbols = _symbols(walls & ~coloured_lines, scale)
     for symbol in symbols:
         walls &= ~symbol
     if not walls.any():
         return None
 
+    # The middle line of thickened walls runs across their cracks.
+    if scale.wall < 0.6 * scale.corridor:
+        walls |= skeletonize(masks.grown(walls, _CRACK * scale.corridor))
     inside = _inside(walls, scale)
     scale = measure(walls, inside)
     free = inside & masks.opened(~walls, _CRACK * scale.corridor)
@@ -125,6 +131,12 @@ def _specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
     is_loose[0] = False
     loose: Mask = is_loose[labels]
     return loose
+
+
+def _outline_of(mark: Mask, walls: Mask, scale: Scale) -> Mask:
+    """Returns the ink that lies wholly on a mark or around it, such as its border or a letter."""
+    near = masks.grown(masks.hull(mark), 0.15 * scale.pitch)
+    return walls & ~masks.connected_to(walls, ~near)
 
 
 def _symbols(walls: Mask, scale: Scale) -> list[Mask]:

@@ -40,17 +40,37 @@ def read_maze(pixels: Pixels) -> Reading | None:
     light = _read(255 - pixels, is_inverted=True)
     if not (dark and light):
         return dark or light
-    return light if _is_likelier(light.layout, dark.layout) else dark
+    return _likelier(dark, light)
 
 
-def _is_likelier(light: Layout, dark: Layout) -> bool:
-    """Returns whether the light parts are the walls. Either can look like a maze's corridors."""
-    if len(light.openings) > 2 and len(dark.openings) <= 2 and dark.joined_share > 0.9:
-        return False
-    if light.scale.wall < _THIN * light.scale.corridor:
-        return True
-    is_walled_in = len(light.openings) <= 2 and not dark.openings
-    return is_walled_in and light.joined_share > dark.joined_share - 0.05
+def _likelier(dark: Reading, light: Reading) -> Reading:
+    """Returns the reading whose walls are the true ones. A maze's walls look like corridors too."""
+
+    def area(reading: Reading, mask: Mask) -> float:
+        return float(np.count_nonzero(mask)) / reading.view.zoom**2
+
+    smaller, larger = sorted(
+        (dark, light), key=lambda each: area(each, masks.hull(each.layout.corridors))
+    )
+    if area(larger, masks.hull(larger.layout.corridors)) > 3 * area(smaller, smaller.layout.inside):
+        return larger  # they are two different figures
+
+    if light.layout.openings and light.layout.joined_share < 0.9 < dark.layout.joined_share:
+        return dark
+
+    def signs(reading: Reading) -> tuple[bool, bool, bool, float]:
+        layout = reading.layout
+        openings = len(layout.openings)
+        is_joined = layout.joined_share > 0.9
+        return (
+            openings <= 2 or (openings <= 4 and is_joined),
+            layout.scale.wall < _THIN * layout.scale.corridor,
+            openings > 0 and is_joined,
+            # Otherwise, the paper around a closed maze would pass for its outer wall.
+            -area(reading, layout.inside),
+        )
+
+    return max(dark, light, key=signs)
 
 
 def _read(pixels: Pixels, is_inverted: bool) -> Reading | None:
@@ -118,7 +138,7 @@ def _read_close_up(
     paper = colour.astype(np.uint8)
     if flat is None:
         paper = shaded_paper(close_up, max(scale.pitch, 4 * scale.wall))
-    ink = find_ink(close_up, paper, 1.5 * scale.pitch)
+    ink = find_ink(close_up, paper, 1.5 * scale.pitch, min(0.06 * scale.pitch, scale.wall / 4))
     if flat is None:
         ink = _without_hairs(ink, scale)
 
