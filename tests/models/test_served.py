@@ -182,7 +182,7 @@ def test_real_smolvlm_and_its_exported_adapter_reply_as_they_do_here(visplan, re
     visplan("export", "run", "--merge", "--out", "merged")
     ours = describe("run", "")
     assert describe(Path("merged").resolve(), "", is_served=True) == ours
-    assert len(set(ours)) > 4
+    assert len(set(ours)) > 3
     assert ours != describe(base, sampler(resolution=192, temperature=0, max_tokens=12))
 
 

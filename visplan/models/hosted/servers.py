@@ -102,9 +102,8 @@ def _listing(provider: OpenAiChat, retries: int) -> _Listing | Failure:
         return _Listing("vllm", source, is_adapter=bool(entry.get("parent")))
     # The list of `transformers serve` has no mark of its own, and can be empty.
     routes = _get(provider, f"{provider.endpoint.removesuffix('/v1')}/openapi.json", retries=0)
-    if not isinstance(routes, Failure) and {"/load_model", "/reset"} <= set(
-        routes.get("paths") or ()
-    ):
+    paths = routes.get("paths") if isinstance(routes, dict) else None
+    if isinstance(paths, dict) and "/load_model" in paths and "/reset" in paths:
         return _Listing("transformers")
     return _Listing()
 

@@ -100,7 +100,7 @@ class Vllm(ServedChat):
     settings = (*_SERVED_SETTINGS, "reasoning_effort")
 
     def server_fields(self) -> dict[str, Any]:
-        fields = {
+        fields: dict[str, Any] = {
             "top_k": self.sampler.top_k,
             "min_p": 0.0,
             "repetition_penalty": self.sampler.repetition_penalty,
