@@ -52,6 +52,7 @@ def test_rescoring_gives_what_a_new_evaluation_gives_and_keeps_the_old(
         assert json_in(f"old/{name}") == json_in(f"new/{name}")
     assert "0 of 6 verdicts changed" in visplan("rescore", "old").err
     kept = {path.name: data for path, data in contents("old/earlier").items()}
+    before.pop("written.json")  # it holds only puzzles, for the gallery
     assert kept == {name: data for name, data in before.items() if name[0] != "."}
 
 
