@@ -186,7 +186,7 @@ def test_the_answer_replaces_the_players_own_marks():
 
 def test_the_shipped_model_solves_a_photograph(visplan):
     photographed(hovered(played(board()))).save("photo.png")
-    assert "6×6 queens board" in visplan("solve", "photo.png", "--out", "solved.png").out
+    assert "queens board of 6×6 cells" in visplan("solve", "photo.png", "--out", "solved.png").out
     solved = Image.open("solved.png")
     found = find_board(solved)
     queens = np.argwhere(found.cells.is_marked)

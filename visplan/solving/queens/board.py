@@ -39,7 +39,7 @@ class Board:
 
     @property
     def description(self) -> str:
-        return f"a {len(self.regions)}×{len(self.regions)} queens board"
+        return f"a queens board of {len(self.regions)}×{len(self.regions)} cells"
 
     def attempts(self) -> list[Attempt]:
         """Returns the board in its own colours, and then with more contrast between them."""
