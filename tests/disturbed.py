@@ -25,8 +25,8 @@ from visplan.puzzles.jigsaw.puzzle import Jigsaw
 from visplan.puzzles.queens.puzzle import Queens
 
 PALE_BLUES = [(200, 220, 255), (173, 216, 230), (215, 230, 255), (190, 225, 250)]
-TINTS = [(1, 0.94, 0.82), (1, 0.9, 0.75), (1.06, 1, 0.88), (0.92, 0.97, 1.04)]
-CASTS = [*TINTS, (0.85, 0.85, 0.85), (1.2, 1.2, 1.2)]
+CASTS = [(1, 0.94, 0.82), (1, 0.9, 0.75), (1.06, 1, 0.88), (0.92, 0.97, 1.04), (0.85, 0.85, 0.85)]
+BRIGHTER = 1.2, 1.2, 1.2  # not for every task: it bleaches a pale grid, and any fault in it
 PAPERS = ["white", "white", "black", (128, 128, 128), (240, 236, 225)]
 
 
@@ -261,7 +261,7 @@ def _essential(example, drawn, right, is_right):
     return changed.point(lambda level: 255 * (level > 8)).reduce(3)
 
 
-def _disturbed(picture, essential, rng):
+def _disturbed(picture, essential, rng, casts=CASTS):
     done = []
 
     def happens(name, chance):
@@ -285,7 +285,7 @@ def _disturbed(picture, essential, rng):
     elif happens("stretch", 0.15):
         picture = picture.resize(pick([(1024, 768), (640, 960), (1024, 1024)], rng))
     if happens("cast", 0.3):
-        picture = cast(picture, pick(CASTS, rng))
+        picture = cast(picture, pick(casts, rng))
     if happens("sparkle", 0.25):
         colour, opacity = pick([("white", 0.5), ("white", 0.7), ((215, 218, 228), 0.8)], rng)
         picture = sparkled(
@@ -316,7 +316,8 @@ def case(index, seed=0):
         if not kind.startswith("another") or other.key != example.key:
             drawn, right = draw(example, other, kind, rng)
     drawn = drawn.resize(right.size)
-    drawing, done = _disturbed(drawn, _essential(example, drawn, right, is_right), rng)
+    essential = _essential(example, drawn, right, is_right)
+    drawing, done = _disturbed(drawn, essential, rng, [*CASTS, BRIGHTER])
     return Case(example, drawing, is_right, kind, done)
 
 
