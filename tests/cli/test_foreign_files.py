@@ -70,7 +70,9 @@ HEAVY = {
     "export": both("export run", "", "--merge"),
     "checkpoint": both("export run/checkpoints/step-2", "--merge", ""),
     "sweep": Command("sweep study.yaml", "sweep study.yaml seeds=0,1", False),
-    "solve": Command(*(f"solve maze.png --model run --out out/{name}.png" for name in "ab")),
+    "solve": Command(
+        *(f"solve maze.png --model run --unchecked --out out/{name}.png" for name in "ab")
+    ),
 }
 MARKERS = """run.json report.json README.md manifest.json summary.json sweep.json evaluations.json
 agreement.json split.json visplan.json config.yaml tracking.json index.html .visplan-export"""

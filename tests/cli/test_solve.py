@@ -1,13 +1,17 @@
-"""`visplan solve`, and how it finds a puzzle."""
+"""`visplan solve` as a command, and `visplan.solve`."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageChops, ImageDraw
+from PIL import Image, ImageChops, ImageDraw, ImageOps
+from safetensors.torch import load_file, save_file
 
 from tests.helpers import contents, generated
+from visplan import UserError, solve
 from visplan.common.pictures import load_picture
+from visplan.models.loading import SHIPPED_FOLDER
 from visplan.puzzles import verify
 
 CORNER = 230, 130
@@ -48,7 +52,7 @@ def test_it_says_what_it_saw_and_draws_on_the_puzzle_alone(visplan, task, style,
     example = generated(task, size=7, count=1, cell_px=40, style=style)[0]
     screenshot(example.image).save("my page.jpg", quality=92)
     said = visplan("solve", "my page.jpg", "--out", "a/b.png", *flags).out
-    assert f"shows a {task}" in said
+    assert f"visplan-{task} drew" in said
     page, drawn = (load_picture(Path(name), name) for name in ("my page.jpg", "a/b.png"))
     assert verify(example, cut_out(drawn, example)).solved
     left, top, *_ = ImageChops.difference(page, drawn).getbbox()
@@ -59,7 +63,7 @@ def test_it_says_what_it_saw_and_draws_on_the_puzzle_alone(visplan, task, style,
 def test_the_samples_are_solved(visplan):
     said = visplan("solve", "--samples", "--out", "solved").out
     assert "shows a maze" in said
-    assert "shows a queens board" in said
+    assert "queens board" in said
     assert {path.name for path in Path("solved").iterdir()} == {
         "maze-solved.png",
         "queens-solved.png",
@@ -71,15 +75,52 @@ def test_a_folder_is_solved_past_the_pictures_that_have_no_answer(visplan):
     maze, board = (generated(task, size=5, count=1, cell_px=30)[0] for task in ("maze", "queens"))
     maze.image.save("in/b.PNG")
     board.image.save("in/b.webp", lossless=True)
-    screenshot().save("in/a.png")
+    maze.image.save("in/never-solved.png")
+    Image.new("RGB", (64, 64), "white").save("in/a.png")
     Path("in/broken.png").write_text("Not a picture")
     Path("in/notes.txt").write_text("Not a picture")
-    for flags in ([], ["--overwrite"]):
-        said = visplan("solve", "in", "--out", "in", *flags, status=2).err
-        assert all(part in said for part in ("a.png", "broken.png", "2 of the 4"))
-    assert len(list(Path("in").glob("*solved*"))) == 2
+    said = visplan("solve", "in", "--out", "in", status=2).err
+    assert all(part in said for part in ("a.png", "broken.png", "2 of the 5"))
     assert verify(maze, Image.open("in/b-solved.png")).solved
     assert verify(board, Image.open("in/b-2-solved.png")).solved
+    assert verify(maze, Image.open("in/never-solved-solved.png")).solved
+
+    before = contents("in")
+    assert "--overwrite" in visplan("solve", "in", "--out", "in", status=2).err
+    said = visplan("solve", "in", "--out", "in", "--overwrite", status=2).err
+    assert "b-solved.png is not read as a puzzle" in said
+    assert "2 of the 5" in said
+    assert contents("in") == before
+
+
+def test_the_function_solves_white_walls_on_nothing(tmp_path):
+    maze = generated(size=4, count=1, cell_px=24, style="printed", marks="gaps", wear="none")[0]
+    drawing = Image.new("RGBA", maze.image.size, "white")
+    drawing.putalpha(ImageOps.invert(ImageOps.autocontrast(maze.image.convert("L"))))
+    drawing.save(tmp_path / "maze.png")
+    (solution,) = solve(tmp_path / "maze.png", out=tmp_path / "out")
+    assert (solution.out, solution.task) == (tmp_path / "out/maze-solved.png", "maze")
+    assert Image.open(solution.out).size == drawing.size
+    with pytest.raises(UserError, match="exists"):
+        solve([tmp_path / "maze.png"], out=tmp_path / "out")
+
+
+def test_an_own_models_drawing_is_checked_or_else_named_unchecked(visplan):
+    shutil.copytree(SHIPPED_FOLDER / "visplan-maze-v1", "mine")
+    weights = load_file("mine/diffusion_pytorch_model.safetensors")
+    blank = {name: 0 * tensor for name, tensor in weights.items()}
+    save_file(blank, "mine/diffusion_pytorch_model.safetensors")
+    generated(size=3, count=1, cell_px=20)[0].image.save("maze.png")
+    Image.new("RGB", (32, 32), "white").save("other.png")
+
+    said = visplan("solve", "maze.png", "other.png", "--model", "mine", "--out", "a", status=2)
+    assert "broke a rule" in said.err
+    assert "--unchecked" in said.err
+    assert "passes" not in said.out
+    assert [path.name for path in Path("a").iterdir()] == ["other-unchecked.png"]
+    said = visplan("solve", "maze.png", "--model", "mine", "--out", "b", "--unchecked")
+    assert "It is unchecked" in said.err
+    assert [path.name for path in Path("b").iterdir()] == ["maze-unchecked.png"]
 
 
 @pytest.mark.parametrize(
@@ -88,16 +129,16 @@ def test_a_folder_is_solved_past_the_pictures_that_have_no_answer(visplan):
         ("blank.png --out new.png", "no maze or queens board"),
         ("page.png --out new.png", "no maze or queens board"),
         ("noise.png --out new.png", "no maze or queens board"),
-        ("walled.png --out new.png", "shows a maze, but visplan-maze has no answer"),
-        ("blank.png --out new.png --model visplan-maze", "no answer"),
-        ("blank.png --out new.png --model visplan-maze-v1", "no red"),
+        ("walled.png --out new.png", "no route joins its two ends"),
+        ("blank.png --out new.png --model visplan-maze", "No puzzle was found"),
+        ("board.png --out new.png --model visplan-maze", "visplan-maze does not solve"),
+        ("blank.png --out new.png --unchecked", "needs a --model"),
         ("blank.png --out notes.png", "--overwrite"),
         ("blank.png --out new.txt", "PNG"),
         ("notes.png --out new.png", "notes.png"),
         ("blank.png missing.png --out new", "missing.png does not exist"),
         ("blank.png board.png --out new.png", "must be a folder"),
         ("--out new", "--samples"),
-        ("board.png --out new.png --cell-px 2", "at most 1,024"),
     ],
 )
 def test_it_refuses_and_writes_nothing(visplan, arguments, message):

@@ -74,7 +74,8 @@ def test_all_checkpoints_make_one_curve_and_leave_the_run_as_it_is(runs, visplan
     assert json_in("curve/results/step-00000001/manifest.json")["model"]["run"]["checkpoint"] == 1
     assert contents(long) == before
     generated(size=4, count=1, cell_px=12)[0].image.save("maze.png")
-    visplan("solve", "maze.png", "--model", long / "checkpoints/step-1", "--out", "solved.png")
+    checkpoint = long / "checkpoints/step-1"
+    visplan("solve", "maze.png", "--model", checkpoint, "--unchecked", "--out", "solved.png")
     assert Path("solved.png").is_file()
 
 

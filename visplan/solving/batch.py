@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from visplan.common.console import warn
 from visplan.common.errors import UserError
-from visplan.common.pictures import load_picture
-from visplan.solving.files import Target, check_free, write_picture
+from visplan.solving.files import Target, check_free, load_puzzle, write_picture
 from visplan.solving.solver import PictureSolver
 
 
@@ -44,7 +43,7 @@ def solve_all(
 def _solve_one(
     solver: PictureSolver, path: Path, target: Target, overwrite: bool, say: Callable[[str], None]
 ) -> Solution:
-    picture = load_picture(path, str(path))
+    picture = load_puzzle(path)
     try:
         drawing = solver.solve(picture)
     except UserError as error:

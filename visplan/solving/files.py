@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageOps
 
 from visplan.common.console import warn
 from visplan.common.errors import UserError
 from visplan.common.files import write_bytes
-from visplan.common.pictures import is_picture
+from visplan.common.pictures import is_picture, load_picture
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
+_PALE = 215
 
 
 class Target(NamedTuple):
@@ -53,6 +55,18 @@ def check_free(path: Path, overwrite: bool) -> None:
         raise UserError(f"{path} is a folder or a link. Choose another --out.")
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Choose another --out, or replace a file with --overwrite.")
+
+
+def load_puzzle(path: Path) -> Image.Image:
+    """Returns the picture. What is transparent is white, unless the whole drawing is pale."""
+    picture = load_picture(path, str(path))
+    if np.asarray(picture.convert("L")).min() < _PALE:
+        return picture
+    with Image.open(path) as opened:
+        if not opened.has_transparency_data:
+            return picture
+        drawing = ImageOps.exif_transpose(opened).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", drawing.size, "black"), drawing).convert("RGB")
 
 
 def write_picture(picture: Image.Image, path: Path) -> None:

@@ -56,9 +56,14 @@ class PictureSolver:
 
     def solve(self, picture: Image.Image) -> Drawing:
         """Returns the drawing, or raises a UserError that says why there is none."""
-        puzzle = None if self._unchecked else self._find(picture)
-        if puzzle:
-            return self._checked_drawing(puzzle)
+        try:
+            puzzle = None if self._unchecked else self._find(picture)
+            if puzzle:
+                return self._checked_drawing(puzzle)
+        except UserError as error:
+            if self._is_shipped:
+                raise
+            raise UserError(f"{error} To see what the model draws, add --unchecked.") from error
         if self._model and (self._unchecked or not self._is_shipped):
             # The user's own model may know a task whose rules `solve` does not.
             drawn = self._draw(self._model, Attempt(picture, self._cell_px), self._seed)
@@ -92,12 +97,9 @@ class PictureSolver:
                 faults[str(error)] += 1
 
         ((commonest, _),) = faults.most_common(1)
-        advice = "Another --seed gives other attempts."
-        if not self._is_shipped:
-            advice += " To see what the model draws, add --unchecked."
         raise UserError(
             f"It shows {puzzle.description}, but each drawing by {model} broke a rule: "
-            f"{commonest}. {advice}"
+            f"{commonest}. Another --seed gives other attempts."
         )
 
     def _draw(self, name: str, attempt: Attempt, seed: int) -> Image.Image:

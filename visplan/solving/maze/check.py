@@ -15,8 +15,8 @@ from visplan.solving.puzzle import BrokenRuleError
 
 _SHORT_OF_END = 0.35  # pitches, by which a pen may stop before a mark
 _LONGEST_STUB = 0.7  # pitches
-_DARK_RIDGE = 0.45  # of a wall's contrast
-_FINEST_PITCH = 120  # px
+_DARK_RIDGE = 0.4  # of a wall's contrast
+_LONGEST_SIDE = 3000  # px
 
 
 def checked_line(ink: Mask, corridors: Mask, ends: tuple[End, End], scale: Scale) -> Mask:
@@ -87,14 +87,15 @@ def check_in_picture(line: Mask, ends: tuple[End, End], pixels: Pixels, reading:
     shrunk and cleaned, which the model could then not have seen.
     """
     scale = reading.layout.scale
-    zoom = max(1, min(1 / reading.view.zoom, _FINEST_PITCH / scale.pitch))
+    zoom = max(1, min(1 / reading.view.zoom, _LONGEST_SIDE / max(reading.view.size)))
     view = reading.view.times(zoom)
     close_up = view.of(pixels, reading.paper)
     if reading.is_inverted:
         close_up = 255 - close_up
+    grey = np.minimum.reduce(cv2.split(close_up))
     side = 2 * math.ceil(zoom * max(scale.pitch, 2 * scale.wall) / 2) + 1
     window = np.ones((side, side), np.uint8)
-    depth = np.asarray(cv2.morphologyEx(close_up, cv2.MORPH_BLACKHAT, window)).max(axis=2)
+    depth = np.asarray(cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, window))
     is_ridge = depth > np.maximum(_DARK_RIDGE * np.asarray(cv2.dilate(depth, window)), 25)
 
     def enlarged(mask: Mask) -> Mask:

@@ -14,6 +14,7 @@ from visplan.solving.maze.masks import Mask, Pixels, Point
 
 # In pitches, as `visplan generate maze` draws them.
 _WALL, _MARK_RADIUS, _CROSS_WIDTH = 0.125, 0.27, 0.11
+_OUTER_WALL = 0.35
 _RED = 255, 0, 0
 
 
@@ -26,9 +27,14 @@ def closed(corridors: Mask, ends: tuple[End, End], scale: Scale) -> Mask:
 
 
 def thin_walls(corridors: Mask, scale: Scale) -> Pixels:
-    """Returns a grey picture of the walls as lines of one width."""
+    """Returns a grey picture of the walls as thin lines, inside a thicker outer wall."""
     middles = skeletonize(_hollowed(corridors, scale))
     lightness = masks.distance_to(middles) + 0.5 - _WALL * scale.pitch / 2
+
+    # The cutter finds shortcuts through a thin outer wall and around the outside.
+    labels, _ = masks.labelled(~middles, connectivity=4)
+    outside = labels == labels[0, 0]
+    lightness[outside & masks.grown(~outside, _OUTER_WALL * scale.pitch)] = 0
     return np.asarray(255 * lightness.clip(0, 1), np.uint8)
 
 

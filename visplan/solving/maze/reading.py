@@ -55,6 +55,7 @@ def _likelier(dark: Reading, light: Reading) -> Reading:
     if area(larger, masks.hull(larger.layout.corridors)) > 3 * area(smaller, smaller.layout.inside):
         return larger  # they are two different figures
 
+    # White corridors on black are common, and can look like a light maze that has no route.
     if light.layout.openings and light.layout.joined_share < 0.9 < dark.layout.joined_share:
         return dark
 
@@ -102,6 +103,7 @@ def _zoom_for_detail(pixels: Pixels, paper: Pixels) -> float:
         0.15 < lines.mean() < 0.7 and np.count_nonzero(areas) < 0.05 * lines.size / scale.pitch**2
     )
     if is_maze and scale.pitch < _FINEST_PITCH:
+        # Such a maze would take long to read. It is taken to fill a quarter of the picture.
         _check_size(pixels.shape[0] * pixels.shape[1] / scale.pitch**2 / 4)
     return min(1.0, _FINEST_PITCH / scale.pitch)
 

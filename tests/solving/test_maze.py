@@ -1,0 +1,213 @@
+"""How `solve` reads a maze, and which lines it lets pass. The model runs only where it is named."""
+
+import io
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageOps
+from scipy import ndimage
+
+from tests.helpers import generated
+from visplan.common.errors import UserError
+from visplan.puzzles import verify
+from visplan.solving.maze import find_maze
+from visplan.solving.puzzle import BrokenRuleError
+from visplan.solving.solver import PictureSolver
+
+# It has a loop in its lower right, and one opening at the top and one at the bottom.
+ROWS = """
+#.#########
+#...#.....#
+###.#.###.#
+#...#...#.#
+#.#####.#.#
+#.........#
+#.###.###.#
+#...#.#.#.#
+###.#.#.#.#
+#...#.....#
+#######.###
+""".split()
+WALLS = np.array([[letter == "#" for letter in row] for row in ROWS])
+ROUTE = [(1, 0), (1, 1), (3, 1), (3, 3), (1, 3), (1, 5), (5, 5), (5, 9), (7, 9), (7, 10)]
+BLOCK, MARGIN = 12, 30
+
+
+@pytest.fixture(scope="module")
+def solver():
+    return PictureSolver()
+
+
+def pixel_maze(walls=WALLS):
+    return Image.fromarray(np.where(walls, 0, 255).astype(np.uint8)).convert("RGB")
+
+
+def block_maze(walls=WALLS, block=BLOCK):
+    enlarged = pixel_maze(walls.repeat(block, axis=0).repeat(block, axis=1))
+    return ImageOps.expand(enlarged, MARGIN, "white")
+
+
+def middle(x, y, block=BLOCK):
+    return MARGIN + block * x + block // 2, MARGIN + block * y + block // 2
+
+
+def with_walls(*places):
+    walls = WALLS.copy()
+    for x, y in places:
+        walls[y, x] = True
+    return walls
+
+
+def with_dots(picture, *places):
+    for place, colour in zip(places, ("red", "green", "blue"), strict=False):
+        ImageDraw.Draw(picture).circle(middle(*place), 4, colour)
+    return picture
+
+
+def judged(picture, *lines, block=BLOCK):
+    """Draws lines through the middles of blocks, as a model would, and has them checked."""
+    maze = find_maze(picture, None)
+    attempt = next(maze.attempts())
+    drawing = attempt.picture.copy()
+    for line in lines:
+        points = np.array([[middle(*place, block) for place in line]], float)
+        in_view = cv2.perspectiveTransform(points, maze.reading.view.matrix)[0]
+        ImageDraw.Draw(drawing).line(list(map(tuple, in_view)), "blue", 5, joint="curve")
+    return maze.checked(attempt, drawing)
+
+
+def changed(before, after):
+    return np.abs(np.asarray(after, int) - np.asarray(before)).max(axis=2) > 40
+
+
+def test_a_right_line_is_written_without_its_specks():
+    picture = block_maze()
+    ink = changed(picture, judged(picture, ROUTE, [(7, 1), (8, 1)]))
+    assert ndimage.label(ink)[1] == 1
+    assert all(ink[middle(*place)[::-1]] for place in ROUTE)
+
+
+@pytest.mark.parametrize(
+    ("lines", "rule"),
+    [
+        ([], "drew no line"),
+        ([ROUTE[:5], ROUTE[5:]], "does not join"),
+        ([ROUTE[:-3]], "does not join"),
+        ([[(1, 0), (1, 5), *ROUTE[6:]]], "crosses a wall"),
+        ([[(1, 0), (1, -1), (11, -1), (11, 11), (7, 11), (7, 10)]], "around the outside"),
+        ([ROUTE, [(1, 5), (1, 7), (3, 7)]], "has a branch"),
+        ([ROUTE, [(5, 5), (9, 5), (9, 9), (7, 9)]], "has a loop"),
+    ],
+)
+def test_a_wrong_line_is_refused_by_the_rule_that_it_breaks(lines, rule):
+    with pytest.raises(BrokenRuleError, match=rule):
+        judged(block_maze(), *lines)
+
+
+def test_a_wall_that_cleaning_lost_is_found_in_the_picture_itself():
+    picture = block_maze(block=50)
+    judged(picture, ROUTE, block=50)
+    x, y = middle(3, 2, 50)
+    ImageDraw.Draw(picture).line((x - 30, y, x + 30, y), "#888888", 1)
+    with pytest.raises(BrokenRuleError, match="thin or faint wall"):
+        judged(picture, ROUTE, block=50)
+
+
+def test_the_model_is_shown_the_same_whatever_was_drawn_before():
+    maze = find_maze(block_maze(), None)
+    first = [attempt.picture.tobytes() for attempt in maze.attempts()]
+    for attempt, shown in zip(maze.attempts(), first, strict=True):
+        assert attempt.picture.tobytes() == shown
+        with pytest.raises(BrokenRuleError):
+            maze.checked(attempt, attempt.picture)
+
+
+CLOSED = with_walls((1, 0), (7, 10))
+CUT = with_walls((1, 0), (7, 10), (3, 2))
+
+
+@pytest.mark.parametrize(
+    ("picture", "cause"),
+    [
+        (block_maze(with_walls((3, 2))), "no route"),
+        (pixel_maze(with_walls((3, 2))), "no route"),
+        # The walls of this one join the two marks, as if they were its corridors.
+        (with_dots(block_maze(CUT), (1, 1), (9, 9)), "no route"),
+        (block_maze(CLOSED), "no openings in the outer wall and no marks"),
+        (block_maze(with_walls((1, 0))), "1 opening"),
+        (with_dots(block_maze(CLOSED), (1, 1), (9, 9), (9, 1)), "3 marks"),
+        (judged(block_maze(), ROUTE), "drawn already"),
+    ],
+)
+def test_a_maze_without_an_answer_is_refused_with_the_cause(picture, cause):
+    with pytest.raises(UserError, match=cause):
+        find_maze(picture, None)
+
+
+def test_a_maze_that_is_too_large_is_refused_with_the_limit():
+    walls = np.ones((501, 501), bool)
+    walls[1::2, 1::2] = walls[1, 1:-1] = walls[1:-1, 1] = False
+    goes_up = np.random.default_rng(0).random((249, 249)) < 0.5
+    walls[2:-1:2, 3::2], walls[3::2, 2:-1:2] = ~goes_up, goes_up
+    with pytest.raises(UserError, match=r"too large. The limit is [\d,]+ cells"):
+        find_maze(pixel_maze(walls), None)
+
+
+def test_other_figures_are_no_mazes():
+    noise = np.random.default_rng(0).random((29, 29)) < 0.5
+    text, frame = Image.new("RGB", (200, 120), "white"), Image.new("RGB", (90, 90), "white")
+    ImageDraw.Draw(text).text((10, 10), "Solve the maze\n" * 4, "black", font_size=20)
+    ImageDraw.Draw(frame).rectangle((10, 10, 80, 80), outline="black", width=2)
+    ImageDraw.Draw(frame).line((45, 0, 45, 90), "white", 12)
+    sudoku = generated("sudoku", size=4, count=1, cell_px=30)[0].image
+    for picture in block_maze(noise, 4), text, frame, sudoku:
+        assert find_maze(picture, None) is None
+
+
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_corridors_of_one_pixel_are_painted_pixel_by_pixel(solver, is_inverted):
+    picture = ImageOps.invert(pixel_maze()) if is_inverted else pixel_maze()
+    ink = changed(picture, solver.solve(picture).picture)
+    assert not (ink & WALLS).any()
+    assert ndimage.label(ink)[1] == 1
+    assert ink[0, 1]
+    assert ink[10, 7]
+    assert not ink[7:10, 1:4].any()
+
+
+def test_a_photograph_at_an_angle_and_in_a_shadow_is_solved(solver):
+    example = generated(size=6, count=1, cell_px=40, style="printed", wear="none", margin=1)[0]
+    width, height = example.image.size
+    corners = np.float32([(0, 0), (width, 0), (width, height), (0, height)])
+    tilt = cv2.getPerspectiveTransform(
+        corners, np.float32([(70, 30), (400, 70), (450, 440), (20, 390)])
+    )
+    on_desk = cv2.warpPerspective(
+        np.asarray(example.image), tilt, (480, 480), borderValue=(90, 60, 30)
+    )
+    down, across = np.indices((480, 480))
+    light = cv2.blur(np.where(across + down > 520, 0.5, 0.95), (15, 15)) * (1 - across / 2000)
+    file = io.BytesIO()
+    Image.fromarray((on_desk * light[..., None]).astype(np.uint8)).save(file, "JPEG", quality=70)
+    photograph = Image.open(file).convert("RGB")
+
+    ink = changed(photograph, solver.solve(photograph).picture).astype(np.uint8)
+    upright = cv2.warpPerspective(255 * ink, np.linalg.inv(tilt), (width, height))
+    answer = example.image.copy()
+    answer.paste("blue", mask=Image.fromarray(upright))
+    assert verify(example, answer).solved
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shape": "hexagon", "size": 4, "style": "printed", "marks": "arrows"},
+        {"shape": "circle", "size": 4, "style": "printed", "marks": "gaps", "paper": "dark"},
+        {"size": 7, "style": "printed", "marks": "gaps", "loops": 0.2},
+        {"size": 5, "style": "diffthinker"},
+    ],
+)
+def test_the_tasks_own_verifier_accepts_what_is_written(solver, settings):
+    example = generated(count=1, cell_px=28, **settings)[0]
+    assert verify(example, solver.solve(example.image).picture).solved

@@ -1,0 +1,93 @@
+"""The ways in which a maze is shown to the model, one after another."""
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from visplan.solving.maze import cleaning, masks
+from visplan.solving.maze.ends import End
+from visplan.solving.maze.masks import Mask
+from visplan.solving.maze.reading import Reading
+from visplan.solving.puzzle import Attempt
+
+_SHORTEST = "Draw the shortest path."
+_FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 24
+_CELLS_IN_ALL_ATTEMPTS = 24_000  # so a large maze gets fewer
+_LARGE = 1000  # cells
+_FEWEST_LOOPS, _MOST_LOOPS = 250, 8000  # of the editor's network
+
+
+class _Way(NamedTuple):
+    """One way to show a maze. The editor's mistakes in one are seldom those in another."""
+
+    walls: Literal["thin", "thick", "original"]
+    zoom: float
+    views: int
+    prompt: str = ""
+
+
+_WAYS = (
+    _Way("thin", 1, 3),
+    _Way("thin", 1.3, 3),
+    _Way("original", 1, 1),
+    _Way("thick", 1, 3),
+    _Way("thin", 1.5, 3),
+    _Way("thick", 1.25, 3),
+    _Way("thin", 0.85, 3),
+)
+# The cutter's views break ties differently, so a single one often does better than a median.
+_WAYS_WITH_LOOPS = (
+    _Way("thin", 1.1, 1, _SHORTEST),
+    _Way("thin", 1.1, 1, _SHORTEST),
+    _Way("thin", 1, 3, _SHORTEST),
+    _Way("original", 1, 1),
+    _Way("thin", 1.2, 1, _SHORTEST),
+    _Way("thick", 1, 3),
+    _Way("thin", 1, 1, _SHORTEST),
+    _Way("thin", 1.15, 3, _SHORTEST),
+    _Way("thin", 1.25, 1),
+    _Way("thin", 0.9, 1, _SHORTEST),
+)
+
+
+def attempts_at(
+    picture: Image.Image, reading: Reading, ends: tuple[End, End], cell_px: float | None
+) -> Iterator[Attempt]:
+    layout, view = reading.layout, reading.view
+    pitch = cell_px * view.zoom if cell_px else layout.scale.pitch
+    corridors = cleaning.closed(layout.corridors, ends, layout.scale)
+    walls = {
+        "thin": cleaning.thin_walls(corridors, layout.scale),
+        "thick": cleaning.thick_walls(corridors, layout.scale),
+    }
+    # As in generated mazes, the prompt asks for the shortest path where there are several.
+    ways: tuple[_Way, ...] = _WAYS
+    if has_loops(corridors, ends[0]):
+        ways = _WAYS_WITH_LOOPS
+        # The cutter seldom manages a large maze, and the editor may overlook a small loop.
+        if layout.cells > _LARGE:
+            ways = (_WAYS[0], *ways)
+    count = np.clip(_CELLS_IN_ALL_ATTEMPTS // layout.cells, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS)
+
+    # Further attempts take the place of the editor's own restarts. The loops that it needs to
+    # converge grow with the longest dead end, and an attempt that does not converge is slow.
+    most_loops = min(_MOST_LOOPS, _FEWEST_LOOPS + round(layout.cells))
+    sampler = {"restarts": 0, "most_loops": most_loops, "long_paths": True}
+
+    dot, cross = (end.point for end in ends)
+    for way in islice(cycle(ways), int(count)):
+        if way.walls == "original":
+            shown = Image.fromarray(view.of(np.asarray(picture), reading.paper))
+        else:
+            shown = cleaning.with_marks(walls[way.walls], dot, cross, layout.scale.pitch)
+            dot, cross = cross, dot
+        yield Attempt(shown, pitch / way.zoom, way.prompt, sampler | {"views": way.views})
+
+
+def has_loops(corridors: Mask, start: End) -> bool:
+    """Returns whether the corridors enclose any piece of wall."""
+    _, stats = masks.labelled(~masks.connected_to(corridors, start.area))
+    return len(stats) > 2

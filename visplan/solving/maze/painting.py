@@ -1,0 +1,49 @@
+"""Putting the model's line on the user's picture, at that picture's own resolution."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from visplan.solving.maze import masks
+from visplan.solving.maze.ends import End
+from visplan.solving.maze.masks import Mask, Pixels
+from visplan.solving.maze.reading import Reading
+
+_NARROW = 2.5  # px of a corridor's width
+_LEAST_COVERAGES = 100, 70, 40, 20, 0  # of 255
+_END_COVERAGE = 20
+_LEAST_CONTRAST = 100  # levels between the pen and the paper
+_SPARE_PEN = 255, 140, 0
+
+
+def with_line(
+    picture: Image.Image, reading: Reading, ends: tuple[End, End], line: Mask, pen: tuple[int, ...]
+) -> Image.Image:
+    """Returns a copy of the picture with the line on it. The line covers no wall and no mark."""
+    if np.abs(np.subtract(pen, reading.paper)).max() < _LEAST_CONTRAST:
+        pen = _SPARE_PEN
+    layout, view = reading.layout, reading.view
+    is_covered = np.any([layout.walls, *layout.marks], axis=0)
+    levels = 255 * (line & ~is_covered).astype(np.uint8)
+
+    if layout.scale.corridor > _NARROW * view.zoom:
+        smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 0.8), np.uint8) * ~is_covered
+        coverage = view.back(smooth, picture.size)
+    else:
+        start, end = (view.back(255 * each.area.astype(np.uint8), picture.size) for each in ends)
+        coverage = view.back(levels, picture.size)
+        coverage = _whole_pixels(coverage, start > _END_COVERAGE, end > _END_COVERAGE)
+
+    solved = picture.copy()
+    solved.paste(pen, mask=Image.fromarray(coverage))
+    return solved
+
+
+def _whole_pixels(coverage: Pixels, start: Mask, end: Mask) -> Pixels:
+    """Returns a line that is thinner than a pixel as the fewest pixels that keep it unbroken."""
+    for least in _LEAST_COVERAGES:
+        is_painted = coverage > least
+        if masks.joins(is_painted | start | end, start, end):
+            break
+    is_painted |= (start | end) & (coverage > 0)
+    return 255 * is_painted.astype(np.uint8)
