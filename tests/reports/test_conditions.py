@@ -17,6 +17,7 @@ from visplan.evaluation.results import Results
 from visplan.evaluation.tuned_on import tuned_on
 from visplan.reports.comparison import by_test_set
 from visplan.reports.grid import grids_of
+from visplan.reports.layout import Bounds
 from visplan.reports.tables import report_tables
 from visplan.studies.results import _condition_tables, points_of
 from visplan.studies.study import Plot, load_study
@@ -104,6 +105,15 @@ def test_a_study_pools_no_shapes_in_its_seeds_table_and_no_tasks_anywhere(trials
     assert {panel: score.value for (panel, _, _), score in points.items()} == pytest.approx(
         {"test task: maze": 0.35, "test task: queens": 1}
     )
+
+
+def test_a_condition_with_errors_has_bounds_in_its_table_and_its_plot(trials):
+    errors = [puzzle(n, "f", failure="error") for n in (2, 3)]
+    broken = results(puzzle(0, "s"), puzzle(1, "f"), *errors)
+    done = list(zip(trials("{train.lr: [0.1]}", [0, 1]), [solving(1, 4), broken], strict=True))
+    (row,) = _condition_tables(done)["conditions"].named_rows
+    assert row["PASS@1"] == Bounds(25, 50)
+    assert list(points_of(Plot(x="train.lr"), done).values()) == [Bounds(0.25, 0.5)]
 
 
 def kind(shape, size):

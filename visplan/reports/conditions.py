@@ -7,11 +7,12 @@ from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from visplan.evaluation.metrics import Estimate, weighted_mean
+from visplan.evaluation.metrics import weighted_mean
 from visplan.evaluation.paired_test import PairedTest, holm
 from visplan.evaluation.records import Record
 from visplan.evaluation.results import Results
 from visplan.reports import comparison, seeds
+from visplan.reports.bounds import Score, score_over_seeds
 from visplan.reports.comparison import Place, TestSets, split_by
 from visplan.reports.differences import (
     DIFFERENCE_COLUMNS,
@@ -20,7 +21,7 @@ from visplan.reports.differences import (
     fewest_sources,
     p_columns,
 )
-from visplan.reports.layout import Column, Layout, Row
+from visplan.reports.layout import Bounds, Column, Layout, Row
 from visplan.reports.score_columns import in_percent
 from visplan.reports.table import Table
 
@@ -55,16 +56,15 @@ class Condition(NamedTuple):
         start: Row = {"Test set": self.test_set} if self.test_set else {}
         return start | self.labels | {"Task": comparison.task_of(self.first)}
 
-    def estimates_by(
+    def scores_by(
         self, place_of: Callable[[Record], Place | None], k: int = 1
-    ) -> dict[Place, Estimate]:
+    ) -> dict[Place, Score]:
         """Returns PASS@k of each part of the puzzles, as the mean over the seeds."""
         repeats: dict[Place, list[seeds.Repeats]] = defaultdict(list)
         for results in self.by_seed.values():
             for place, puzzles in split_by(results, place_of).items():
                 repeats[place].append([puzzles])
-        scores = {place: seeds.over_seeds(own, k) for place, own in repeats.items()}
-        return {place: score for place, score in scores.items() if score}
+        return {place: score_over_seeds(own, k) for place, own in repeats.items()}
 
 
 def conditions_in(sets: TestSets) -> list[Condition]:
@@ -122,8 +122,17 @@ def are_compared_in_report(first: Condition, second: Condition) -> bool:
     return has_seeds and first.test_set == second.test_set and ours.isdisjoint(theirs)
 
 
-def mean_columns(score: Estimate) -> Row:
-    row = in_percent(["PASS@1", "Low", "High"], [score.value, score.low, score.high])
+def _in_columns(headings: Sequence[str], score: Score) -> Row:
+    """Returns a score and the ends of its interval in %, or else its bounds alone."""
+    if isinstance(score, Bounds):
+        return {headings[0]: score.in_percent()}
+    return in_percent(headings, [score.value, score.low, score.high])
+
+
+def mean_columns(score: Score) -> Row:
+    row = _in_columns(["PASS@1", "Low", "High"], score)
+    if isinstance(score, Bounds):
+        return row
     if score.sd is not None:
         row |= in_percent(["SD over seeds"], [score.sd])
     row["Puzzles"] = score.puzzles
@@ -153,12 +162,12 @@ def _mean_rows(
 
     for condition in conditions:
         k = min(results.summary["k"] for results in condition.by_seed.values())
-        at_k = condition.estimates_by(place_of, k)
-        for place, score in condition.estimates_by(place_of).items():
+        at_k = condition.scores_by(place_of, k)
+        for place, score in condition.scores_by(place_of).items():
             row = condition.columns | dict(zip(fields, place, strict=True))
             row["Seeds"] = _seeds_of(condition)
             row |= mean_columns(score) | {"k": k}
-            row |= in_percent(["PASS@k", "Low at k", "High at k"], at_k[place][:3])
+            row |= _in_columns(["PASS@k", "Low at k", "High at k"], at_k[place])
             values = dict(zip(fields.values(), place, strict=True))
             yield row | notes_on(condition, breakdown, values)
 

@@ -17,6 +17,10 @@ class Bounds(NamedTuple):
     at_least: float
     at_most: float | None  # None for a lower bound alone
 
+    def in_percent(self) -> "Bounds":
+        at_most = None if self.at_most is None else round(100.0 * self.at_most, 8)
+        return Bounds(round(100.0 * self.at_least, 8), at_most)
+
 
 Value = str | int | float | Bounds | None
 Row = dict[str, Value]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, product
+from itertools import product
 from typing import Any, get_args
 
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record
 from visplan.puzzles.example import Failure
 from visplan.reports import comparison, costs, scaling, seeds
-from visplan.reports.bounds import Score, bounds_of, score_or_bounds, scores_by
+from visplan.reports.bounds import Score, score_or_bounds, score_over_seeds, scores_by
 from visplan.reports.comparison import ByName, TestSets
 from visplan.reports.conditions import conditions_in
 from visplan.reports.figures import (
@@ -160,7 +160,7 @@ def _training_curves(sets: TestSets) -> tuple[Points, dict[str, str]]:
     points = Points()
     for (title, line, step), by_seed in steps.items():
         repeats = list(by_seed.values())
-        points[title, names[line], step] = seeds.over_seeds(repeats) or bounds_of(chain(*repeats))
+        points[title, names[line], step] = score_over_seeds(repeats)
     return points, {names[line]: result for line, result in best.items()}
 
 

@@ -64,7 +64,7 @@ def score_in_percent(scores: Scores, k: int) -> float | Bounds:
     """Returns PASS@k in %, or else its bounds."""
     name = f"pass@{k}"
     if scores[name] is None:
-        return Bounds(*(round(100.0 * end, 8) for end in scores["bounds"][name]))
+        return Bounds(*scores["bounds"][name]).in_percent()
     return round(100.0 * float(scores[name]), 8)
 
 

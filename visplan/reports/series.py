@@ -21,9 +21,10 @@ from visplan.evaluation.results import (
     find_results,
 )
 from visplan.reports import result_warnings, suite
+from visplan.reports.bounds import scores_by
 from visplan.reports.brief import read_brief
-from visplan.reports.comparison import ByName, estimates_by, load_named
-from visplan.reports.score_columns import question_rows
+from visplan.reports.comparison import ByName, load_named
+from visplan.reports.score_columns import question_layout, question_rows
 from visplan.reports.table import Table
 from visplan.reports.terminal import print_table, print_wide_table
 
@@ -136,11 +137,12 @@ def _what_was_asked(results: Results) -> dict[str, Any]:
 
 
 def write_benchmarks(by_benchmark: Mapping[str, Results], out: Path, verbose: bool) -> None:
-    table = Table.of(
+    rows = (
         row
         for name, results in by_benchmark.items()
         for row in question_rows({"Benchmark": name + results.part}, results)
     )
+    table = Table.of(rows, layout=question_layout("Benchmark"))
     _publish(table, out / "benchmarks", by_benchmark, verbose)
 
 
@@ -170,14 +172,13 @@ def write_curve(by_step: Mapping[int, Results], out: Path, verbose: bool) -> Non
     points: figures.Points = {}
     for step, results in by_step.items():
         title = Path(results.manifest["data"]["name"]).name + results.part
-        scores = estimates_by(results, lambda record: f"{record['task']} ({record['question']})")
+        scores = scores_by(results, lambda record: f"{record['task']} ({record['question']})")
         points |= {(title, question, step): score for question, score in scores.items()}
     if figure := figures.lines(points, "training steps"):
         with OutputFolder(out).replacing(stale=[]) as staging:
             figures.save(figure, staging / "curve")
-    table = Table.of(
-        row for step, each in by_step.items() for row in question_rows({"Step": step}, each)
-    )
+    rows = (row for step, each in by_step.items() for row in question_rows({"Step": step}, each))
+    table = Table.of(rows, layout=question_layout("Step"))
     _publish(table, out / "curve", by_step, verbose)
 
 

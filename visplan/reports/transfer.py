@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from visplan.evaluation.metrics import Estimate
 from visplan.evaluation.records import Record, only
 from visplan.evaluation.tuned_on import tuned_on
 from visplan.reports import comparison
+from visplan.reports.bounds import Score
 from visplan.reports.conditions import MEAN_COLUMN, MEAN_MEANS, Condition, mean_columns, notes_on
 from visplan.reports.layout import Layout, Row
 from visplan.reports.table import Table
@@ -35,12 +35,12 @@ def transfer_tables(conditions: Sequence[Condition]) -> dict[str, Table]:
 
 def transfer_points(
     conditions: Sequence[Condition], field: str
-) -> dict[tuple[str, str, Any], Estimate]:
+) -> dict[tuple[str, str, Any], Score]:
     """Returns a heat map's points, with a panel for each test set that varies in `field`."""
-    points: dict[tuple[str, str, Any], Estimate] = {}
+    points: dict[tuple[str, str, Any], Score] = {}
     for condition in conditions:
         groups = _own_training(condition)
-        scores = condition.estimates_by(lambda record: record[field]) if groups else {}
+        scores = condition.scores_by(lambda record: record[field]) if groups else {}
         if len(scores) > 1:
             row = f"{_listed(groups, field)} ({condition.name})"
             points |= {(condition.test_set, row, value): each for value, each in scores.items()}
@@ -74,7 +74,7 @@ def _rows(
         return tuple(record[field] for field in ("question", *fields))
 
     seen = [only(group, *fields) for group in groups]
-    for (question, *values), score in condition.estimates_by(place_of).items():
+    for (question, *values), score in condition.scores_by(place_of).items():
         tested = dict(zip(fields, values, strict=True))
         row = condition.columns | {"Question": question}
         row |= {f"Trained {field}": _listed(groups, field) for field in ("shape", "size")}

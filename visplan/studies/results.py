@@ -18,6 +18,7 @@ from visplan.evaluation.tuned_on import tuned_on
 from visplan.evaluation.weighting import CELL
 from visplan.models.metadata import ModelMetadata
 from visplan.reports import figures, result_warnings, seeds
+from visplan.reports.bounds import score_over_seeds
 from visplan.reports.comparison import WeightedPuzzle, split_by, task_of
 from visplan.reports.conditions import Condition, condition_tables
 from visplan.reports.figures import Point, Points
@@ -135,8 +136,11 @@ def _results_layout(study: Study) -> Layout:
 def conditions_of(done: Done) -> list[Condition]:
     """Returns each point of the grid with its finished seeds, once for each task of its test."""
     found: dict[tuple[str, ...], Condition] = {}
+    counts = Counter(pair for trial, _ in done for pair in trial.labels.items())
     for trial, results in done:
-        labels = [f"{in_words(axis)} {label}" for axis, label in trial.labels.items()]
+        # What all trials share is left out of a name.
+        own = [pair for pair in trial.labels.items() if counts[pair] < len(done)]
+        labels = [f"{in_words(axis)} {label}" for axis, label in own]
         for task, part in results.by_task().items():
             new = Condition(", ".join(labels), dict(trial.labels), {}, "training")
             condition = found.setdefault((task, *trial.labels.values()), new)
@@ -176,8 +180,7 @@ def points_of(plot: Plot, done: Done) -> Points:
                 repeats[point].setdefault(trial.config.seed, []).append(puzzles)
     if any(len(_tasks_in(by_seed.values())) > 1 for by_seed in repeats.values()):
         return points_of(plot.model_copy(update={"panels": (*plot.panels, "test_task")}), done)
-    scores = {point: seeds.over_seeds(list(own.values()), plot.k) for point, own in repeats.items()}
-    return {point: score for point, score in scores.items() if score}
+    return {point: score_over_seeds(list(own.values()), plot.k) for point, own in repeats.items()}
 
 
 def _tasks_in(by_seed: Iterable[seeds.Repeats]) -> set[str]:
