@@ -23,7 +23,7 @@ _FEWEST_LOOPS, _MOST_LOOPS = 250, 8000  # of the editor's network
 class _Way(NamedTuple):
     """One way to show a maze. The editor's mistakes in one are seldom those in another."""
 
-    walls: Literal["thin", "thick", "original"]
+    walls: Literal["thin", "framed", "thick", "original"]
     zoom: float
     views: int
     prompt: str = ""
@@ -31,25 +31,25 @@ class _Way(NamedTuple):
 
 _WAYS = (
     _Way("thin", 1, 3),
+    _Way("thick", 1, 3),
     _Way("thin", 1.3, 3),
     _Way("original", 1, 1),
-    _Way("thick", 1, 3),
+    _Way("thin", 0.85, 3),
     _Way("thin", 1.5, 3),
     _Way("thick", 1.25, 3),
-    _Way("thin", 0.85, 3),
 )
 # The cutter's views break ties differently, so a single one often does better than a median.
 _WAYS_WITH_LOOPS = (
-    _Way("thin", 1.1, 1, _SHORTEST),
-    _Way("thin", 1.1, 1, _SHORTEST),
+    _Way("framed", 1.1, 1, _SHORTEST),
+    _Way("framed", 1.1, 1, _SHORTEST),
     _Way("thin", 1, 3, _SHORTEST),
     _Way("original", 1, 1),
-    _Way("thin", 1.2, 1, _SHORTEST),
+    _Way("framed", 1.2, 1, _SHORTEST),
     _Way("thick", 1, 3),
-    _Way("thin", 1, 1, _SHORTEST),
-    _Way("thin", 1.15, 3, _SHORTEST),
+    _Way("framed", 1, 1, _SHORTEST),
+    _Way("framed", 1.1, 1, _SHORTEST),
     _Way("thin", 1.25, 1),
-    _Way("thin", 0.9, 1, _SHORTEST),
+    _Way("framed", 0.9, 1, _SHORTEST),
 )
 
 
@@ -59,8 +59,10 @@ def attempts_at(
     layout, view = reading.layout, reading.view
     pitch = cell_px * view.zoom if cell_px else layout.scale.pitch
     corridors = cleaning.closed(layout.corridors, ends, layout.scale)
+    thin = cleaning.thin_walls(corridors, layout.scale)
     walls = {
-        "thin": cleaning.thin_walls(corridors, layout.scale),
+        "thin": thin,
+        "framed": cleaning.framed(thin, layout.scale),
         "thick": cleaning.thick_walls(corridors, layout.scale),
     }
     # As in generated mazes, the prompt asks for the shortest path where there are several.

@@ -14,7 +14,7 @@ from visplan.solving.maze.reading import Reading
 from visplan.solving.puzzle import BrokenRuleError
 
 _SHORT_OF_END = 0.35  # pitches, by which a pen may stop before a mark
-_LONGEST_STUB = 0.7  # pitches
+_LONGEST_STUB = 0.55  # pitches
 _DARK_RIDGE = 0.4  # of a wall's contrast
 _LONGEST_SIDE = 3000  # px
 

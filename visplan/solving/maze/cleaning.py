@@ -14,7 +14,7 @@ from visplan.solving.maze.masks import Mask, Pixels, Point
 
 # In pitches, as `visplan generate maze` draws them.
 _WALL, _MARK_RADIUS, _CROSS_WIDTH = 0.125, 0.27, 0.11
-_OUTER_WALL = 0.35
+_FRAME = 0.3
 _RED = 255, 0, 0
 
 
@@ -27,15 +27,17 @@ def closed(corridors: Mask, ends: tuple[End, End], scale: Scale) -> Mask:
 
 
 def thin_walls(corridors: Mask, scale: Scale) -> Pixels:
-    """Returns a grey picture of the walls as thin lines, inside a thicker outer wall."""
+    """Returns a grey picture of the walls as lines of one width."""
     middles = skeletonize(_hollowed(corridors, scale))
     lightness = masks.distance_to(middles) + 0.5 - _WALL * scale.pitch / 2
-
-    # The cutter finds shortcuts through a thin outer wall and around the outside.
-    labels, _ = masks.labelled(~middles, connectivity=4)
-    outside = labels == labels[0, 0]
-    lightness[outside & masks.grown(~outside, _OUTER_WALL * scale.pitch)] = 0
     return np.asarray(255 * lightness.clip(0, 1), np.uint8)
+
+
+def framed(walls: Pixels, scale: Scale) -> Pixels:
+    """Returns the walls with a thick outer one. The cutter finds shortcuts through a thin one."""
+    labels, _ = masks.labelled(walls > 0, connectivity=4)
+    outside = labels == labels[0, 0]
+    return walls * ~(outside & masks.grown(~outside, _FRAME * scale.pitch))
 
 
 def thick_walls(corridors: Mask, scale: Scale) -> Pixels:

@@ -87,7 +87,7 @@ def _at_opening(opening: Mask, layout: Layout) -> End:
     from_opening = masks.distance_to(opening)
     behind = masks.connected_to(layout.corridors & (from_opening <= depth + corridor), opening)
     clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1)) * behind
-    point = masks.nearest(clearance >= min(0.45 * corridor, 0.9 * clearance.max()), middle)
+    point = masks.nearest(clearance >= 0.9 * clearance.max(), middle)
 
     outside = masks.nearest(~masks.grown(layout.inside, 0.25 * corridor), middle)
     width = min(0.3 * layout.scale.pitch, 0.7 * corridor)

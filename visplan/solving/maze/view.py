@@ -11,7 +11,7 @@ from visplan.solving.maze.masks import Pixels
 
 Points = NDArray[np.float64]
 
-_FOUR_SIDED = 0.96  # the share of a convex hull that its four corners span
+_FOUR_SIDED = 0.92  # the share of a convex hull that its four corners span
 _SKEWED = 0.02  # of the maze's side. With less, straightening would only blur it
 
 

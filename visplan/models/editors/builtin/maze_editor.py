@@ -49,6 +49,7 @@ _NAMED_PEN = re.compile(rf"\b({'|'.join(_PENS)}) (?:\w+ )?(?:line|path|route)\b"
 _ASKS_FOR_SHORTEST = re.compile(r"\bshortest\b", re.IGNORECASE)
 CUTTER_ZOOM = 1.1  # a maze with loops has fewer walls, so its pitch is measured too large
 _CUTTER_LOOPS_A_PATCH = 4  # at most, for each patch of a view's height and width
+_LONGER_PATHS = 3
 _VIEWS_A_RESTART = 3
 _SURE_LOOP = 3  # square pitches. A mark that spills over a wall closes smaller loops in a tree
 _WALL_RAMP = 0.35, 0.7  # the cutter's outputs at which a wall begins, and is solid
@@ -70,7 +71,7 @@ class Sampler(settings.Sampler):
     views: int = Field(1, ge=1, le=64)  # each pixel gets the median of their strokes
     early_exit: bool = False  # take further views only while that median has a faint stroke
     damping: float = Field(0, ge=0, lt=1)  # of each update, against oscillation on long paths
-    long_paths: bool = False  # the cutter makes walls cost more than it learnt on short paths
+    long_paths: bool = False  # the cutter loops for longer, and makes walls cost more
 
 
 @dataclass(frozen=True)
@@ -230,6 +231,8 @@ class MazeEditor(editor.BuiltinEditor):
             layout = self.network.lay_out([ink])
             links = self.network.connections(ink, layout)
             most_loops = _CUTTER_LOOPS_A_PATCH * sum(ink.shape[:2])
+            if self.sampler.long_paths:
+                most_loops *= _LONGER_PATHS
             cuts = self.network.cutter(
                 layout.join([ink]), links, most_loops, self.sampler.long_paths
             )
