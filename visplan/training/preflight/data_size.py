@@ -31,7 +31,7 @@ _STAND_IN = {"task": "maze", "size": 8}  # for a dataset that has not been downl
 class _Group(NamedTuple):
     """The puzzles of one shape, size and question, or those of one stored part."""
 
-    count: int | None  # None for an endless stream, or where it is unknown
+    total: int | None  # None for an endless stream, or where it is unknown
     # It finds the puzzle with a number, and returns a function that draws it.
     find: Callable[[int], Callable[[], Example]]
     cells: int = 0
@@ -98,7 +98,7 @@ def _groups(
         if part.count is None:
             note += ", and its size is unknown. Any epochs and tests on it are not counted"
         (stand_in,) = _generated_groups(puzzle_settings(_STAND_IN), split, is_exact=False)
-        return [stand_in._replace(count=part.count, note=f"{note}.")]
+        return [stand_in._replace(total=part.count, note=f"{note}.")]
 
     def find(number: int) -> Callable[[], Example]:
         # The golden ratio spreads successive numbers over the whole set.
@@ -140,7 +140,7 @@ def _sampled(
     groups = [group for part in by_part for group in part]
     shares = []
     for number, part in enumerate(by_part):
-        counts = [group.count or 1 for group in part]
+        counts = [group.total or 1 for group in part]
         scale = weights[number] / sum(counts) if weights else 1
         shares += [count * scale for count in counts]
     ends = list(accumulate(shares))
@@ -159,8 +159,8 @@ def _sampled(
 
     judged = [_judged(example, prompt_format) for example in spread(examples, _JUDGED)]
     return DataSize(
-        count=sum(group.count or 0 for group in groups),
-        is_fixed=all(group.count is not None for group in groups),
+        count=sum(group.total or 0 for group in groups),
+        is_fixed=all(group.total is not None for group in groups),
         examples=tuple(examples),
         largest=prompt_format.example(largest),
         generation_seconds=fmean(generation_seconds),

@@ -172,7 +172,8 @@ def _small_model(run: Workload) -> Iterator[tuple[RunConfig, Model]]:
     group_size = getattr(config.algorithm_settings, "generations", 1)
     own_batch = config.train.batch_size // run.hardware.processes
     batch_size = group_size * max(1, min(own_batch, _MOST_SAMPLES) // group_size)
-    values = config.as_dict() | {"out": os.devnull, "tracking": None}
+    values = config.as_dict()
+    values["out"], values["tracking"] = os.devnull, None
     values["validation"]["samples"] = 0
     values["train"] |= {"batch_size": batch_size, "workers": 0, "compile": False}
     values["train"] |= {"steps": max(_MOST_STEPS, run.steps), "epochs": None}
