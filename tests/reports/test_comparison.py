@@ -183,7 +183,7 @@ def test_refusals_stand_beside_the_score_in_every_table():
     refusing = results(*(puzzle(n, "f", failure="no_answer", reason="refused") for n in range(40)))
     by_name, note = {"refusing": refusing, "other": solving(0)}, "40 of 40 replies were refused"
     assert note in text.headlines(refusing)[0]
-    tables = report_tables(by_test_set(by_name)) | detail_tables(by_name)
+    tables = report_tables(by_test_set(by_name)) | detail_tables(by_test_set(by_name))
     for name in ("leaderboard", "by-kind", "by-trait", "differences"):
         assert rows_of(tables[name])[0]["Notes"].endswith(note)
     assert rows_of(tables["leaderboard"])[1]["Notes"] is None

@@ -82,6 +82,6 @@ def test_a_curve_joins_only_results_that_differ_by_their_steps():
         for axes in report_figures(sets)["denoising-steps"].axes
     }
     assert plotted == {
-        "denoising steps": [[[2, 0], [8, 75]], [[2, 25], [4, 75]]],
-        "seconds per puzzle": [[[0.1, 0], [0.5, 75]], [[1, 25], [2, 75]]],
+        "Denoising steps": [[[2, 0], [8, 75]], [[2, 25], [4, 75]]],
+        "Seconds per puzzle": [[[0.1, 0], [0.5, 75]], [[1, 25], [2, 75]]],
     }
