@@ -176,6 +176,16 @@ def test_corridors_of_one_pixel_are_painted_pixel_by_pixel(solver, is_inverted):
     assert not ink[7:10, 1:4].any()
 
 
+def test_the_pictures_edge_may_stand_for_the_outer_wall():
+    picture = pixel_maze(WALLS[1:-1, 1:-1])
+    picture.putpixel((0, 0), (0, 200, 0))
+    picture.putpixel((8, 8), (255, 0, 0))
+    maze = find_maze(picture, None)
+    points = np.array([[end.point for end in maze.ends]], float)
+    in_picture = cv2.perspectiveTransform(points, np.linalg.inv(maze.reading.view.matrix))[0]
+    assert sorted(in_picture.astype(int).tolist()) == [[0, 0], [8, 8]]
+
+
 def test_a_photograph_at_an_angle_and_in_a_shadow_is_solved(solver):
     example = generated(size=6, count=1, cell_px=40, style="printed", wear="none", margin=1)[0]
     width, height = example.image.size

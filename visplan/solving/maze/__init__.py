@@ -12,9 +12,10 @@ from visplan.solving.maze import masks
 from visplan.solving.maze.attempts import attempts_at, has_loops
 from visplan.solving.maze.check import check_in_picture, checked_line
 from visplan.solving.maze.ends import End, find_ends
+from visplan.solving.maze.layout import Layout
 from visplan.solving.maze.masks import Mask
 from visplan.solving.maze.painting import with_line
-from visplan.solving.maze.reading import Reading, read_maze
+from visplan.solving.maze.reading import Reading, read_maze, read_without_outer_wall
 from visplan.solving.puzzle import Attempt
 
 _STROKE = 70  # levels by which a pen changes a pixel
@@ -46,9 +47,19 @@ class Maze:
         return with_line(self.picture, self.reading, self.ends, line, pen)
 
 
+def _may_lack_outer_wall(layout: Layout) -> bool:
+    """Returns whether a mark lies outside the corridors, and two openings do not explain that."""
+    if len(layout.openings) == 2:
+        return False
+    return any(not (mark & layout.corridors).any() for mark in layout.marks)
+
+
 def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
     """Returns None if the picture shows no maze, and refuses a maze that has no answer."""
-    reading = read_maze(np.asarray(picture))
+    pixels = np.asarray(picture)
+    reading = read_maze(pixels)
+    if not reading or _may_lack_outer_wall(reading.layout):
+        reading = read_without_outer_wall(pixels) or reading
     if not reading:
         return None
     layout = reading.layout

@@ -1,5 +1,7 @@
 """Choosing a maze's two ends, among its coloured marks, its openings and its centre."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -11,6 +13,8 @@ from visplan.solving.maze.layout import Layout
 from visplan.solving.maze.masks import Mask, Point
 
 _AT_OPENING = 1.5  # pitches, within which a mark outside the maze points at an opening
+_ROOM = 0.95  # corridors, as the radius of a disc that fits into a room
+_LARGE_ROOM = 3  # pitches
 _ROUND = 0.93  # the share of its enclosing circle that a round maze fills
 
 
@@ -29,10 +33,10 @@ def find_ends(layout: Layout) -> tuple[End, End]:
         return marked[0], marked[1]
 
     ends = marked + [_at_opening(opening, layout) for opening in unmarked[:3]]
-    if len(ends) == 1 and _is_round(layout.inside):
-        middle = masks.centre(layout.inside)
-        if np.hypot(*np.subtract(middle, ends[0].point)) > 2 * layout.scale.pitch:
-            ends.append(_at_point(middle, layout))
+    if len(ends) == 1:
+        centre = _at_centre(layout)
+        if centre and math.dist(centre.point, ends[0].point) > 2 * layout.scale.pitch:
+            ends.append(centre)
     if len(ends) == 2:
         return ends[0], ends[1]
     raise UserError(
@@ -74,6 +78,24 @@ def _at_mark(mark: Mask, layout: Layout) -> End:
     return End(masks.nearest(area, masks.centre(mark)), area)
 
 
+def _at_centre(layout: Layout) -> End | None:
+    """Returns the end at the centre, if the maze has a room there or is round."""
+    middle = masks.centre(layout.inside)
+    pitch = layout.scale.pitch
+    rooms = masks.opened(layout.corridors, _ROOM * layout.scale.corridor)
+    room = masks.connected_to(rooms, masks.stroke(rooms.shape, middle, middle, pitch))
+    if not room.any():
+        return _at_point(middle, layout) if _is_round(layout.inside) else None
+
+    # The editor draws no line across a large room, so such a room's one door is the end.
+    rest = layout.corridors & ~room
+    rest = masks.connected_to(rest, ~masks.grown(room, 1.5 * pitch))
+    door = rest & masks.grown(room, 1.5)
+    if masks.sides(room)[1] > _LARGE_ROOM * pitch and len(masks.pieces(door)) == 1:
+        return _at_opening(door, replace(layout, corridors=rest, inside=layout.inside & ~room))
+    return _at_point(middle, layout)
+
+
 def _at_point(point: Point, layout: Layout) -> End:
     point = masks.nearest(~masks.grown(~layout.corridors, 0.3 * layout.scale.corridor), point)
     disc = masks.stroke(layout.inside.shape, point, point, 0.5 * layout.scale.corridor)
@@ -86,8 +108,10 @@ def _at_opening(opening: Mask, layout: Layout) -> End:
     middle = masks.nearest(opening, masks.centre(opening))
     from_opening = masks.distance_to(opening)
     behind = masks.connected_to(layout.corridors & (from_opening <= depth + corridor), opening)
-    clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1)) * behind
-    point = masks.nearest(clearance >= 0.9 * clearance.max(), middle)
+    clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1))
+    rows, columns = np.nonzero(behind)
+    best = np.argmax(clearance[behind] - 0.25 * np.hypot(columns - middle[0], rows - middle[1]))
+    point = int(columns[best]), int(rows[best])
 
     outside = masks.nearest(~masks.grown(layout.inside, 0.25 * corridor), middle)
     width = min(0.3 * layout.scale.pitch, 0.7 * corridor)

@@ -63,15 +63,14 @@ def _dark_lines(darkness: Floats, reach: float, blur: float) -> Mask:
         return np.asarray(cv2.dilate(darkness, np.ones((side, side), np.uint8)), np.float32)
 
     darkest = np.maximum(darkest_within(reach), 0.3 * np.quantile(darkness[::2, ::2], 0.99))
-    # A blurred line ends where it is half as dark as its middle.
-    least = np.maximum(0.5 * darkest_within(blur), _FAINTEST_INK)
-    most_rooms = 2 * _rooms(darkness > np.maximum(_INK_LEVELS[-1] * darkest, least)) + 8
+    most_rooms = 2 * _rooms(darkness > np.maximum(_INK_LEVELS[-1] * darkest, _FAINTEST_INK)) + 8
     # The faintest level keeps the most walls. It will not do if it also finds a grid's ruling.
     for level in _INK_LEVELS:
-        lines: Mask = darkness > np.maximum(level * darkest, least)
+        lines: Mask = darkness > np.maximum(level * darkest, _FAINTEST_INK)
         if _rooms(lines) <= most_rooms:
             break
-    return lines
+    # A blurred line ends where it is half as dark as its middle.
+    return lines & (darkness > 0.5 * darkest_within(blur))
 
 
 def _largest_channel(pixels: Floats) -> Floats:

@@ -118,7 +118,9 @@ def _runs_along_corridors(lines: Mask, walls: Mask, scale: Scale) -> bool:
     if not longest or masks.sides(longest[0])[1] < 2.5 * scale.pitch:
         return False
     # A wall has a whole corridor on each side, and an answer has half of one at the most.
-    return bool(np.quantile(masks.distance_to(walls)[longest[0]], 0.8) < 0.62 * scale.corridor)
+    # What only lines a wall's sides is its shading.
+    clearances = masks.distance_to(walls)[longest[0]] / scale.corridor
+    return bool(np.quantile(clearances, 0.8) < 0.62 and clearances.max() > 0.3)
 
 
 def _specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:

@@ -43,6 +43,28 @@ def read_maze(pixels: Pixels) -> Reading | None:
     return _likelier(dark, light)
 
 
+def read_without_outer_wall(pixels: Pixels) -> Reading | None:
+    """Returns a maze of dark blocks that fills the picture, if it has two coloured marks."""
+    if flat_paper(pixels) is None:
+        return None
+    brightness = pixels.sum(axis=2)
+    is_dark = 2 * brightness < brightness.max() + brightness.min()
+    if not (is_dark[[0, -1]].any() or is_dark[:, [0, -1]].any()):
+        return None
+
+    width = max(1, min(pixels.shape[:2]) // 20)
+    ink = np.median(pixels[is_dark], axis=0).tolist()
+    framed = cv2.copyMakeBorder(pixels, *[width] * 4, cv2.BORDER_CONSTANT, value=ink)
+    reading = _read(np.asarray(framed, np.uint8), is_inverted=False)
+    if not reading or len(reading.layout.marks) != 2:
+        return None
+    # Thin lines and two coloured shapes are as likely a chart or a drawing.
+    if reading.layout.scale.wall < _THIN * reading.layout.scale.corridor:
+        return None
+    shift = np.array([(1, 0, width), (0, 1, width), (0, 0, 1)])
+    return reading._replace(view=View(reading.view.matrix @ shift, reading.view.size))
+
+
 def _likelier(dark: Reading, light: Reading) -> Reading:
     """Returns the reading whose walls are the true ones. A maze's walls look like corridors too."""
 
