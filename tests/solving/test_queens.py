@@ -162,7 +162,7 @@ def drawn(attempt, queens):
 
 def test_a_drawing_that_breaks_a_rule_is_not_passed():
     found = find_board(board())
-    attempt = found.attempts()[0]
+    attempt = next(found.attempts())
     broken = {
         "share a region": TWO_IN_A_REGION,
         "share a row or a column": [*SOLUTION, (0, 0)],
@@ -176,8 +176,8 @@ def test_a_drawing_that_breaks_a_rule_is_not_passed():
 
 def test_the_answer_replaces_the_players_own_marks():
     found = find_board(played(board()))
-    attempt = found.attempts()[0]
-    assert attempt.picture == find_board(board()).attempts()[0].picture
+    attempt = next(found.attempts())
+    assert attempt.picture == next(find_board(board()).attempts()).picture
     solved = found.checked(attempt, drawn(attempt, SOLUTION))
     change = ImageChops.difference(solved, board()).convert("L")
     changed = [c for c in np.ndindex(6, 6) if change.crop(box_of(*c, 3)).getextrema()[1] > 30]

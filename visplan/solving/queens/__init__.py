@@ -67,4 +67,4 @@ def _read_board(picture: Image.Image, lattice: Lattice, cells: Cells) -> Board:
         )
     if pdist(colours).min() < _SAME_COLOUR:
         raise UnreadableError("two of its regions have the same colour, and each needs its own")
-    return Board(picture, lattice, cells, regions, colours)
+    return Board(picture, lattice, cells, regions)

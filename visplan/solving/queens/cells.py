@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from visplan.solving.queens.lattice import Levels
@@ -15,6 +17,7 @@ _RIM, _BAND = 4, 4  # pixels. A border may cover the rim, and a queen all that i
 _LINE_REACH = 5  # pixels, to each side
 _SAME_COLOUR = 20  # levels
 _MARK_CONTRAST, _SMALLEST_MARK = 45, 4  # levels, and pixels
+_SHADES = 0.6, 0.97  # the share of its colour that a highlighted cell keeps
 
 
 class Cells(NamedTuple):
@@ -55,6 +58,39 @@ def neighbours(rows: int, columns: int) -> NDArray[np.intp]:
     sideways = np.stack([cells[:, :-1].ravel(), cells[:, 1:].ravel()])
     downwards = np.stack([cells[:-1].ravel(), cells[1:].ravel()])
     return np.hstack([sideways, downwards])
+
+
+def pairs_of(cells: Cells) -> NDArray[np.intp]:
+    return neighbours(*cells.colours.shape[:2])
+
+
+def changes_of_colour(cells: Cells) -> Levels:
+    """Returns the change of colour between neighbours.
+
+    A shadow or a glare inflates the change between whole cells, and a mark the step at their line.
+    """
+    first, second = cells.colours.reshape(-1, 3)[pairs_of(cells)]
+    return np.asarray(np.minimum(np.linalg.norm(first - second, axis=1), cells.steps), np.float32)
+
+
+def graph_of(cells: Cells, weights: NDArray[np.generic]) -> coo_array:
+    return coo_array((weights, tuple(pairs_of(cells))), shape=(cells.is_marked.size,) * 2)
+
+
+def connected(cells: Cells, is_joined: NDArray[np.bool_]) -> NDArray[np.intp]:
+    graph = graph_of(cells, is_joined)
+    graph.eliminate_zeros()
+    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
+
+
+def is_shade(colour: Levels, base: Levels, tolerance: float) -> bool:
+    """Returns whether the colour is the base with a little black or white mixed in."""
+    for mixed_in in (0, 255):
+        shaded, plain = colour - mixed_in, base - mixed_in
+        share = shaded @ plain / (plain @ plain + 1)
+        if _SHADES[0] < share < _SHADES[1] and np.linalg.norm(shaded - share * plain) < tolerance:
+            return True
+    return False
 
 
 def _commonest(pixels: Levels) -> Levels:

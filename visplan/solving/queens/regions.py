@@ -7,15 +7,20 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
-from visplan.solving.queens.cells import Cells, neighbours
+from visplan.solving.queens.cells import (
+    Cells,
+    changes_of_colour,
+    connected,
+    graph_of,
+    is_shade,
+    pairs_of,
+)
 from visplan.solving.queens.lattice import Levels
 
 Labels = NDArray[np.intp]  # a number from 0 for each cell, in reading order
-Flags = NDArray[np.bool_]
 
 # Distances are in RGB levels.
 _FAINTEST_CHANGE, _NOISE = 8, 2
@@ -24,7 +29,6 @@ _PLAIN_CHANGE = 24
 _THICKER = 1.3  # the least ratio of a border's ink to that of a line inside a region
 _LEAST_INK = 0.2  # pixels
 _BLACK = 70
-_SHADES = 0.6, 0.97  # the share of its colour that a highlighted cell keeps
 
 _HIGHLIGHTED = (
     "a cell looks highlighted, and it is unclear which region it belongs to. "
@@ -53,7 +57,7 @@ def looks_like_board(cells: Cells) -> bool:
     # A designer may scatter a region, and then only a clean picture with the right count will do.
     if _count_colours(colours, _FAINTEST_CHANGE) in (side, side + 1):
         return True
-    patches = _connected(cells, _changes(cells) <= _PLAIN_CHANGE).max() + 1
+    patches = connected(cells, changes_of_colour(cells) <= _PLAIN_CHANGE).max() + 1
     has_colours = _count_colours(colours, _PLAIN_CHANGE) >= max(3, 0.6 * side)
     return bool(has_colours and 0.6 * side <= patches <= 2 * side)
 
@@ -91,32 +95,9 @@ def region_colours(labels: Labels, cells: Cells) -> Levels:
     return np.array([np.median(colours[labels == n], axis=0) for n in range(labels.max() + 1)])
 
 
-def _pairs(cells: Cells) -> NDArray[np.intp]:
-    return neighbours(*cells.colours.shape[:2])
-
-
-def _changes(cells: Cells) -> Levels:
-    """Returns the change of colour between neighbours.
-
-    A shadow or a glare inflates the change between whole cells, and a mark the step at their line.
-    """
-    first, second = cells.colours.reshape(-1, 3)[_pairs(cells)]
-    return np.asarray(np.minimum(np.linalg.norm(first - second, axis=1), cells.steps), np.float32)
-
-
-def _graph(cells: Cells, weights: NDArray[np.generic]) -> coo_array:
-    return coo_array((weights, tuple(_pairs(cells))), shape=(cells.is_marked.size,) * 2)
-
-
-def _connected(cells: Cells, is_joined: Flags) -> Labels:
-    graph = _graph(cells, is_joined)
-    graph.eliminate_zeros()
-    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
-
-
 def _by_borders(cells: Cells) -> Labels | None:
     """Returns the areas that thick borders enclose, unless there are none or any is in doubt."""
-    differs = _changes(cells) > _PLAIN_CHANGE
+    differs = changes_of_colour(cells) > _PLAIN_CHANGE
     if np.count_nonzero(differs) < len(cells.colours) or differs.all():
         thin, thick = np.quantile(cells.line_weights, (0.2, 0.9))
     else:
@@ -125,19 +106,19 @@ def _by_borders(cells: Cells) -> Labels | None:
     if thin < -_LEAST_INK or thick < _THICKER * max(thin, 0) + _LEAST_INK:
         return None
     is_thick = cells.line_weights > (thin + thick) / 2
-    labels = _connected(cells, ~is_thick)
-    first, second = labels[_pairs(cells)]
+    labels = connected(cells, ~is_thick)
+    first, second = labels[pairs_of(cells)]
     # A border with one area on both sides shows that some line was misjudged.
     return None if (is_thick & (first == second)).any() else labels
 
 
 def _check_colours_within(labels: Labels, cells: Cells) -> None:
     """Inside a border, a colour may only be shaded, as it is by a pointer or a shadow."""
-    pairs, colours = _pairs(cells), cells.colours.reshape(-1, 3)
+    pairs, colours = pairs_of(cells), cells.colours.reshape(-1, 3)
     is_inside = labels[pairs[0]] == labels[pairs[1]]
-    for first, second in pairs.T[is_inside & (_changes(cells) > _PLAIN_CHANGE)].tolist():
+    for first, second in pairs.T[is_inside & (changes_of_colour(cells) > _PLAIN_CHANGE)].tolist():
         one, other = colours[first], colours[second]
-        if not _is_shade(one, other, _PLAIN_CHANGE) and not _is_shade(other, one, _PLAIN_CHANGE):
+        if not is_shade(one, other, _PLAIN_CHANGE) and not is_shade(other, one, _PLAIN_CHANGE):
             row, column = divmod(second, len(cells.colours))
             raise UnreadableError(
                 f"its colours disagree with its thick borders near row {row + 1}, column "
@@ -145,38 +126,28 @@ def _check_colours_within(labels: Labels, cells: Cells) -> None:
             )
 
 
-def _is_shade(colour: Levels, base: Levels, tolerance: float) -> bool:
-    """Returns whether the colour is the base with a little black or white mixed in."""
-    for mixed_in in (0, 255):
-        shaded, plain = colour - mixed_in, base - mixed_in
-        share = shaded @ plain / (plain @ plain + 1)
-        if _SHADES[0] < share < _SHADES[1] and np.linalg.norm(shaded - share * plain) < tolerance:
-            return True
-    return False
-
-
 def _by_colours(cells: Cells) -> list[Labels]:
     """Returns the plain reading, and then one for each cell that may be highlighted."""
-    faintest = _faintest_change(cells, _changes(cells))
+    faintest = _faintest_change(cells, changes_of_colour(cells))
 
     def reading(colours: Levels) -> Labels:
         shown = cells._replace(colours=colours.reshape(cells.colours.shape))
-        return _joined(_connected(shown, _changes(shown) < faintest), shown)
+        return _joined(connected(shown, changes_of_colour(shown) < faintest), shown)
 
-    colours, pairs = cells.colours.reshape(-1, 3), _pairs(cells)
+    colours, pairs = cells.colours.reshape(-1, 3), pairs_of(cells)
     readings = [reading(colours)]
     is_alone = np.bincount(readings[0])[readings[0]] == 1
     has_too_many = readings[0].max() >= len(cells.colours)
     for cell, other in np.hstack([pairs, pairs[::-1]]).T.tolist():
         if not is_alone[cell]:
             continue
-        if has_too_many and _is_shade(colours[cell], colours[other], _FAINTEST_CHANGE):
+        if has_too_many and is_shade(colours[cell], colours[other], _FAINTEST_CHANGE):
             unshaded = colours.copy()
             unshaded[cell] = colours[other]
             readings.append(reading(unshaded))
         # An exact shade is no region, even where one is wanting. Any grey is a shade of another.
         is_grey = np.ptp(colours[other]) < _PLAIN_CHANGE
-        if not has_too_many and not is_grey and _is_shade(colours[cell], colours[other], _NOISE):
+        if not has_too_many and not is_grey and is_shade(colours[cell], colours[other], _NOISE):
             raise UnreadableError(_HIGHLIGHTED)
     return readings
 
@@ -184,7 +155,7 @@ def _by_colours(cells: Cells) -> list[Labels]:
 def _faintest_change(cells: Cells, changes: Levels) -> float:
     """Returns the least change of colour that stands clear of the picture's noise."""
     # The spanning tree holds just those changes at which two patches would become one.
-    steps = np.sort(minimum_spanning_tree(_graph(cells, changes + _NOISE)).data)
+    steps = np.sort(minimum_spanning_tree(graph_of(cells, changes + _NOISE)).data)
     for lower, upper in pairwise(steps):
         if upper > _CLEAR_GAP * lower and upper > _FAINTEST_CHANGE + _NOISE:
             return float((lower + upper) / 2 - _NOISE)
@@ -201,6 +172,6 @@ def _joined(patches: Labels, cells: Cells) -> Labels:
     colours = region_colours(patches, cells)
     is_same = cdist(colours, colours) < _FAINTEST_CHANGE
     # Patches that touch were parted by a border or a change of colour, and stay apart.
-    first, second = patches[_pairs(cells)]
+    first, second = patches[pairs_of(cells)]
     is_same[first, second] = is_same[second, first] = False
     return np.asarray(connected_components(is_same, directed=False)[1][patches], np.intp)
