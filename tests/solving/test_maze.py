@@ -114,6 +114,30 @@ def test_a_wall_that_cleaning_lost_is_found_in_the_picture_itself():
         judged(picture, ROUTE, block=50)
 
 
+@pytest.mark.parametrize("colour", ["red", "blue", "green"])
+def test_a_thin_wall_beside_a_filled_cell_is_a_wall(colour):
+    picture = Image.new("RGB", (221, 221), "white")
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((10, 10, 60, 60), "orange")
+    draw.rectangle((60, 160, 110, 210), colour)
+    draw.rectangle((10, 10, 210, 210), outline="black")
+    for wall in (60, 10, 60, 110), (60, 210, 60, 160, 160, 160), (110, 160, 110, 60, 160, 60):
+        draw.line(wall, "black")
+    maze = find_maze(picture, None)
+    attempt = next(maze.attempts())
+
+    def drawn(*points):
+        drawing = attempt.picture.copy()
+        in_view = cv2.perspectiveTransform(np.array([points], float), maze.reading.view.matrix)[0]
+        ImageDraw.Draw(drawing).line(list(map(tuple, in_view)), "blue", 9, joint="curve")
+        return drawing
+
+    around = (35, 135), (85, 135), (85, 35), (185, 35), (185, 185)
+    maze.checked(attempt, drawn((35, 35), *around, (85, 185)))
+    with pytest.raises(BrokenRuleError, match="crosses a"):
+        maze.checked(attempt, drawn((35, 35), (35, 185), (85, 185)))
+
+
 def test_the_model_is_shown_the_same_whatever_was_drawn_before():
     maze = find_maze(block_maze(), None)
     first = [attempt.picture.tobytes() for attempt in maze.attempts()]

@@ -20,6 +20,7 @@ from visplan.solving.puzzle import Attempt
 
 _STROKE = 70  # levels by which a pen changes a pixel
 _SURELY_JOINED, _LEAST_REACHED = 0.7, 0.4  # shares of the corridors
+_SURELY_WALL = 1.5  # corridors
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,9 @@ def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
     try:
         start, end = find_ends(layout)
     except UserError:
-        # Without ends, closed rooms are more likely a table or a diagram.
-        if layout.joined_share < _SURELY_JOINED:
+        # Without ends, closed rooms or solid shapes are more likely a table or a diagram.
+        is_solid = layout.scale.wall > _SURELY_WALL * layout.scale.corridor
+        if is_solid or layout.joined_share < _SURELY_JOINED:
             return None
         raise
 

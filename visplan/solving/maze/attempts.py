@@ -74,11 +74,6 @@ def attempts_at(
             ways = (_WAYS[0], *ways)
     count = np.clip(_CELLS_IN_ALL_ATTEMPTS // layout.cells, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS)
 
-    # Further attempts take the place of the editor's own restarts. The loops that it needs to
-    # converge grow with the longest dead end, and an attempt that does not converge is slow.
-    most_loops = min(_MOST_LOOPS, _FEWEST_LOOPS + round(layout.cells))
-    sampler = {"restarts": 0, "most_loops": most_loops, "long_paths": True}
-
     dot, cross = (end.point for end in ends)
     for way in islice(cycle(ways), int(count)):
         if way.walls == "original":
@@ -86,7 +81,11 @@ def attempts_at(
         else:
             shown = cleaning.with_marks(walls[way.walls], dot, cross, layout.scale.pitch)
             dot, cross = cross, dot
-        yield Attempt(shown, pitch / way.zoom, way.prompt, sampler | {"views": way.views})
+        # The network's loops grow with the longest dead end, and are slow if they never converge.
+        most_loops = min(_MOST_LOOPS, _FEWEST_LOOPS + round(2 * way.zoom * layout.cells))
+        # Further attempts take the place of the editor's own restarts.
+        sampler = {"views": way.views, "most_loops": most_loops, "restarts": 0, "long_paths": True}
+        yield Attempt(shown, pitch / way.zoom, way.prompt, sampler)
 
 
 def has_loops(corridors: Mask, start: End) -> bool:

@@ -15,7 +15,9 @@ from visplan.solving.puzzle import BrokenRuleError
 
 _SHORT_OF_END = 0.35  # pitches, by which a pen may stop before a mark
 _LONGEST_STUB = 0.55  # pitches
-_DARK_RIDGE = 0.4  # of a wall's contrast
+_LONGEST_TIP = 0.8  # pitches, where the line can turn by more than a right angle
+_DARK_RIDGE = 0.33  # of a wall's contrast
+_THIN_WALL, _THIN_DEPTH = 5, 60  # px, and levels
 _LONGEST_SIDE = 3000  # px
 
 
@@ -35,9 +37,18 @@ def checked_line(ink: Mask, corridors: Mask, ends: tuple[End, End], scale: Scale
     line = masks.connected_to((ink & corridors) | start | end, start)
     if _encloses_wall(line, corridors & ~start & ~end, start | end):
         raise BrokenRuleError("the line has a loop")
-    if _longest_branch(line, start, end) > _LONGEST_STUB * scale.pitch:
+    whole = _to_the_ends(line & ink, ends, (start, end), scale)
+    longest = _LONGEST_STUB if masks.is_upright(corridors) else _LONGEST_TIP
+    if _longest_branch(whole, *(_tip(each, scale) for each in ends)) > longest * scale.pitch:
         raise BrokenRuleError("the line has a branch")
-    return _to_the_ends(line & ink, ends, (start, end), scale)
+    return whole
+
+
+def _tip(end: End, scale: Scale) -> Mask:
+    """Returns where a line must finish: in an opening's doorway, or at the middle of a mark."""
+    if end.opening is not None:
+        return end.area
+    return masks.stroke(end.area.shape, end.point, end.point, 0.2 * scale.corridor) & end.area
 
 
 def _to_the_ends(
@@ -53,10 +64,11 @@ def _to_the_ends(
         whole |= masks.stroke(line.shape, masks.nearest(tip, end.point), end.point, width) & arrival
         if end.opening is not None:
             whole |= end.area
-    first, second = (end.area for end in ends)
-    if not masks.joins(whole | first | second, first, second):
+    first, second = (_tip(end, scale) for end in ends)
+    whole = masks.connected_to(whole | first | second, first)
+    if not (whole & second).any():
         raise BrokenRuleError("the line does not join the two ends")
-    return masks.connected_to(whole | first | second, first) & whole
+    return whole
 
 
 def _arrival(end: End, corridors: Mask, scale: Scale) -> Mask:
@@ -102,7 +114,19 @@ def check_in_picture(line: Mask, ends: tuple[End, End], pixels: Pixels, reading:
         resized = cv2.resize(mask.astype(np.uint8), view.size, interpolation=cv2.INTER_NEAREST)
         return np.asarray(resized) > 0
 
-    # Marks, arrows and a pencil guide across an opening are dark too.
-    start, end = (enlarged(masks.grown(each.area, 0.5 * scale.pitch)) for each in ends)
-    if not masks.joins((enlarged(line) & ~is_ridge) | start | end, start, end):
+    # Marks, arrows and a pencil guide across an opening are dark too, so the ends are exempt. But
+    # a mark that fills its cell may have a thin wall along its side, darker in every channel.
+    brightest = np.maximum.reduce(cv2.split(close_up))
+    thin = np.ones((_THIN_WALL, _THIN_WALL), np.uint8)
+    is_thin_wall = np.asarray(cv2.morphologyEx(brightest, cv2.MORPH_BLACKHAT, thin)) > _THIN_DEPTH
+    for end in ends:
+        near = enlarged(masks.grown(end.area, 0.5 * scale.pitch))
+        is_ridge &= ~near
+        width = masks.sides(end.area)[0]
+        fills_cell = np.count_nonzero(end.area) > 0.5 * scale.corridor**2
+        if end.opening is None and fills_cell and width > 2 * _THIN_WALL * reading.view.zoom:
+            is_ridge |= near & is_thin_wall
+
+    start, finish = (enlarged(_tip(each, scale)) for each in ends)
+    if not masks.joins(enlarged(line) & ~is_ridge, start, finish):
         raise BrokenRuleError("the line crosses a thin or faint wall")

@@ -37,7 +37,8 @@ def framed(walls: Pixels, scale: Scale) -> Pixels:
     """Returns the walls with a thick outer one. The cutter finds shortcuts through a thin one."""
     labels, _ = masks.labelled(walls > 0, connectivity=4)
     outside = labels == labels[0, 0]
-    return walls * ~(outside & masks.grown(~outside, _FRAME * scale.pitch))
+    frame = outside & masks.grown(~outside, _FRAME * scale.pitch)
+    return np.where(frame, 0, walls).astype(np.uint8)
 
 
 def thick_walls(corridors: Mask, scale: Scale) -> Pixels:

@@ -75,7 +75,9 @@ def _marked_ends(marks: list[Mask], layout: Layout) -> tuple[list[End], list[Mas
 
 def _at_mark(mark: Mask, layout: Layout) -> End:
     area = masks.hull(mark) & layout.corridors
-    return End(masks.nearest(area, masks.centre(mark)), area)
+    point = masks.nearest(area, masks.centre(mark))
+    # A mark's colour may bleed past a thin wall, and that side is no end.
+    return End(point, masks.connected_to(area, masks.stroke(area.shape, point, point, 1)))
 
 
 def _at_centre(layout: Layout) -> End | None:

@@ -41,7 +41,7 @@ def shaded_paper(pixels: Pixels, widest_ink: float) -> Pixels:
     smooth = cv2.blur(pixels, (3, 3))
     paper = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
     brightest = np.quantile(np.asarray(paper)[::4, ::4], 0.95, axis=(0, 1))
-    return np.maximum(paper, (_DEEPEST_SHADOW * brightest).astype(np.uint8))
+    return np.asarray(np.maximum(paper, _DEEPEST_SHADOW * brightest), np.uint8)
 
 
 def find_ink(pixels: Pixels, paper: Pixels, reach: float, blur: float = 0) -> Ink:
@@ -63,10 +63,14 @@ def _dark_lines(darkness: Floats, reach: float, blur: float) -> Mask:
         return np.asarray(cv2.dilate(darkness, np.ones((side, side), np.uint8)), np.float32)
 
     darkest = np.maximum(darkest_within(reach), 0.3 * np.quantile(darkness[::2, ::2], 0.99))
-    most_rooms = 2 * _rooms(darkness > np.maximum(_INK_LEVELS[-1] * darkest, _FAINTEST_INK)) + 8
+
+    def lines_at(level: float) -> Mask:
+        return darkness > np.maximum(level * darkest, _FAINTEST_INK)
+
     # The faintest level keeps the most walls. It will not do if it also finds a grid's ruling.
+    most_rooms = 2 * _rooms(lines_at(_INK_LEVELS[-1])) + 8
     for level in _INK_LEVELS:
-        lines: Mask = darkness > np.maximum(level * darkest, _FAINTEST_INK)
+        lines = lines_at(level)
         if _rooms(lines) <= most_rooms:
             break
     # A blurred line ends where it is half as dark as its middle.

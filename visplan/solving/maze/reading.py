@@ -18,11 +18,11 @@ MOST_CELLS = 150 * 150
 
 _PAGE_SIDE = 1200  # px, at which the page is searched
 _FINEST_PITCH = 5  # px, below which a page is not shrunk
-_CLOSE_UP_PITCH = 30  # px, at the most
+_CLOSE_UP_PITCH, _CLOSE_UP_WALL = 30, 2  # px. A maze is shrunk until it reaches either
 _WORKING_PITCH = 16  # px, at the least. A smaller maze is enlarged, pixel by pixel
 _MARGIN = 2  # pitches
 _FEWEST_CELLS_ON_A_PAGE = 22
-_THIN = 0.55  # of a corridor
+_THIN, _THICKEST_LIGHT = 0.55, 1.4  # walls' widths, in corridors
 
 
 class Reading(NamedTuple):
@@ -38,6 +38,9 @@ def read_maze(pixels: Pixels) -> Reading | None:
     if dark and dark.layout.scale.wall < _THIN * dark.layout.scale.corridor:
         return dark
     light = _read(255 - pixels, is_inverted=True)
+    # Thin dark lines are walls, even if they could not be read as a maze's.
+    if light and light.layout.scale.wall > _THICKEST_LIGHT * light.layout.scale.corridor:
+        return dark
     if not (dark and light):
         return dark or light
     return _likelier(dark, light)
@@ -54,7 +57,7 @@ def read_without_outer_wall(pixels: Pixels) -> Reading | None:
 
     width = max(1, min(pixels.shape[:2]) // 20)
     ink = np.median(pixels[is_dark], axis=0).tolist()
-    framed = cv2.copyMakeBorder(pixels, *[width] * 4, cv2.BORDER_CONSTANT, value=ink)
+    framed = cv2.copyMakeBorder(pixels, width, width, width, width, cv2.BORDER_CONSTANT, value=ink)
     reading = _read(np.asarray(framed, np.uint8), is_inverted=False)
     if not reading or len(reading.layout.marks) != 2:
         return None
@@ -149,7 +152,7 @@ def _read_close_up(
         return None
     points = masks.hull_points(figure)
     outline = np.concatenate([points + corner for corner in ((0, 0), (0, 1), (1, 0), (1, 1))])
-    zoom = min(1.0, _CLOSE_UP_PITCH / scale.pitch)
+    zoom = min(1.0, max(_CLOSE_UP_PITCH / scale.pitch, _CLOSE_UP_WALL / scale.wall))
     view = View.around(outline * stretch, _MARGIN * scale.pitch, zoom)
     scale = scale.times(zoom)
 

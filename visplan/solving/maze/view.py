@@ -52,7 +52,8 @@ class View:
 
     def back(self, plane: Pixels, size: tuple[int, int]) -> Pixels:
         """Returns a plane of the view in the place that it has in a picture of this size."""
-        return _warped(plane, np.linalg.inv(self.matrix), size, 1 / self.zoom, (0,))
+        inverse = np.asarray(np.linalg.inv(self.matrix), np.float64)
+        return _warped(plane, inverse, size, 1 / self.zoom, (0,))
 
 
 def _corners(outline: Points) -> Points | None:
