@@ -64,7 +64,7 @@ add_cpu_options() {
 # Ends this script if the job would refuse its arguments. The site's `prepare` may copy data or need
 # a compute node. So it runs here only if they fail without it, as they do if it names a plugin.
 validate() {
-  local command=(-m visplan.studies.job_validation "$@") said status=0
+  local command=(-m visplan.cli.job_validation "$@") said status=0
   local no_python=90 invalid=91
   said=$(choose_python || exit $no_python; "$PYTHON" "${command[@]}" 2>&1 || exit $invalid) ||
     status=$?

@@ -5,9 +5,9 @@ import re
 import pytest
 from cyclopts import CycloptsError
 
+from visplan.cli.job_validation import validate
 from visplan.common.distributed import DistributedContext
 from visplan.common.errors import UserError
-from visplan.studies.job_validation import validate
 
 EVAL = "eval --data amaze-maze --out results --model"
 

@@ -1,6 +1,6 @@
 """Whether a Slurm job would refuse its arguments. `slurm/submit.sh` asks before it queues one.
 
-python -m visplan.studies.job_validation PROCESSES ACCELERATE_CONFIG MAY_WAIT JOB ARGUMENTS...
+python -m visplan.cli.job_validation PROCESSES ACCELERATE_CONFIG MAY_WAIT JOB ARGUMENTS...
 
 It loads no weights, stays off the network and writes nothing.
 """
