@@ -65,10 +65,19 @@ def read_validity(reply: str, prompt: str = "") -> bool | None:
     return read_answer(reply, Grammar(_verdicts, words("plan valid validity"), _WORLD), prompt)
 
 
+_CORRECT_ALONE = pattern(r"(?:that(?: is|'s) )?(in)?correct(?=[.!]?\Z)")
+
+
 def read_claim(reply: str, thing: str, cell: Cell, prompt: str = "") -> bool | None:
     """Reads whether the thing is in the cell. To say where it is answers that too."""
     is_at = pattern(rf"\b(?:the )?{thing}(?: \(\w\))? is(n't| not)?(?: \w+)?? (?:at|in|on) \Z")
     is_there = pattern(rf"\b(?:{thing}|it) is(n't| not)? (?:there|(?:at|in) that cell)(?=[.,]|$)")
+
+    def words_for_it(text: str) -> Iterator[Mention[bool]]:
+        yield from yes_and_no(text)
+        judged = _CORRECT_ALONE.match(text)
+        if judged:
+            yield Mention(not judged[1], *judged.span())
 
     def whereabouts(text: str) -> Iterator[Mention[bool]]:
         yield from (Mention(not match[1], *match.span()) for match in is_there.finditer(text))
@@ -78,7 +87,7 @@ def read_claim(reply: str, thing: str, cell: Cell, prompt: str = "") -> bool | N
                 yield Mention(named.value == cell and not said[1], said.start(), named.end)
 
     topic = rf"{_WORLD}|\bR\d+C\d+"
-    grammar = Grammar(yes_and_no, words("claim statement"), topic, whereabouts)
+    grammar = Grammar(words_for_it, words("claim statement"), topic, whereabouts)
     return read_answer(reply, grammar, prompt)
 
 
