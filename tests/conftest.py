@@ -102,6 +102,12 @@ def page(browser):
 
 
 @pytest.fixture
+def assumed_speed(monkeypatch):
+    """A dry run then times no steps, which saves seconds where its estimate is not the subject."""
+    monkeypatch.setattr("visplan.training.preflight.timing.is_quick_to_time", lambda run: False)
+
+
+@pytest.fixture
 def compiling(monkeypatch):
     monkeypatch.delenv("TORCHDYNAMO_DISABLE")
 

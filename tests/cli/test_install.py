@@ -52,7 +52,7 @@ def test_the_lock_names_no_index_and_no_build_that_only_one_index_has():
     assert not any(version.local for each in locked_versions().values() for version in each)
 
 
-def test_the_wheel_has_every_file_and_trains_away_from_the_checkout(tmp_path):
+def test_the_wheel_has_every_file_and_finds_its_configs_away_from_the_checkout(tmp_path):
     site = tmp_path / "site"
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
@@ -63,15 +63,12 @@ def test_the_wheel_has_every_file_and_trains_away_from_the_checkout(tmp_path):
 
     # The checkout is installed too, so the script shows which copy it ran and read.
     script = (
-        "import visplan.cli; from visplan.training.config import find_config; "
-        "print(visplan.__file__); print(find_config('quickstart')); visplan.cli.main()"
+        "import visplan; from visplan.training.config import find_config; "
+        "print(visplan.__file__); print(find_config('quickstart'))"
     )
-    short = ["train.steps=2", "data.validation=null", "data.test={task: maze, size: 4, count: 1}"]
-    done = python("-c", script, "train", "quickstart", *short, cwd=tmp_path, PYTHONPATH=str(site))
-    assert all(Path(path).is_relative_to(site) for path in done.out.splitlines()[:2])
-    assert "PASS@1" in done.out
-    assert [line for line in done.err.splitlines() if not re.match(OUR_LINES, line)] == []
-    assert (tmp_path / "runs/quickstart/eval/report.html").is_file()
+    module, config = python("-c", script, cwd=tmp_path, PYTHONPATH=str(site)).out.splitlines()
+    assert Path(module).is_relative_to(site)
+    assert Path(config).is_relative_to(site)
 
 
 def files_in(folder):

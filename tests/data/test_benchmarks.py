@@ -1,19 +1,31 @@
 import hashlib
 from collections import Counter
 
+import pytest
+
 from visplan.data import open_data
+from visplan.data.generated import BENCHMARKS
 from visplan.puzzles import verify
 
 
-def hashes(puzzles):
+def hashes(puzzles, every=50):
     pixels = hashlib.sha256()
-    for example in (puzzles[index] for index in range(0, len(puzzles), 50)):
+    for example in (puzzles[index] for index in range(0, len(puzzles), every)):
         pixels.update(example.image.tobytes() + example.target_image.tobytes())
         pixels.update(f"{example.prompt}{example.key}".encode())
         assert verify(example, example.target_image).solved
     return puzzles.fingerprint(), pixels.hexdigest()[:16]
 
 
+def test_the_first_mazes_of_amaze_maze_are_frozen(monkeypatch):
+    """The next test has all of them."""
+    fewer = [values | {"count": 2} for values in BENCHMARKS["amaze-maze"]]
+    monkeypatch.setitem(BENCHMARKS, "amaze-maze", fewer)
+    mazes = open_data("amaze-maze")
+    assert (len(mazes), hashes(mazes, every=5)) == (112, ("bef585acd6b18eec", "1dd70e02d4cc5e0f"))
+
+
+@pytest.mark.slow
 def test_amaze_maze_follows_the_protocol_and_is_frozen():
     """Published numbers rest on these puzzles and pixels."""
     mazes = open_data("amaze-maze")

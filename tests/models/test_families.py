@@ -53,6 +53,7 @@ def edit_json(path, **changes):
 
 
 @pytest.mark.parametrize("tuning", [["train.workers=1"], ["lora.rank=2"]])
+@pytest.mark.usefixtures("assumed_speed")
 def test_a_one_file_family_trains_resumes_evaluates_and_exports(visplan, plugin, tuning):
     assert "Trainable parameters" in visplan("train", "conv.yaml", *tuning, "--dry-run").out
     visplan("train", "conv.yaml", *tuning)

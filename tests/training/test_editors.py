@@ -18,7 +18,7 @@ UNTESTED = "train.steps=1", "data.validation=null", "data.test=null"
 @every_editor
 def test_the_debug_config_trains_resumes_evaluates_and_reports(visplan, family):
     visplan("train", f"debug/{family}", "out=whole", "data.test=null")
-    visplan("train", f"debug/{family}", "out=cut", *HALF)
+    visplan("train", f"debug/{family}", "out=cut", *HALF, "eval.base=false")
     assert "Resuming from step 2" in visplan("train", f"debug/{family}", "out=cut").err
     torch.testing.assert_close(weights("cut"), weights("whole"), rtol=0, atol=0)
     unmoved = [name for name, value in weights("cut").items() if not value.any()]
@@ -128,6 +128,7 @@ def test_a_dry_run_fits_the_hardware_that_its_config_names_and_writes_nothing(vi
 
 
 @pytest.mark.parametrize("family", ["flux-kontext", "janus"])
+@pytest.mark.usefixtures("assumed_speed")
 def test_a_dry_run_counts_what_the_run_trains(visplan, family):
     started = visplan("train", f"debug/{family}", "out=run", *UNTESTED).err
     found = figures(visplan("train", f"debug/{family}", "model={base: run/base}", "--dry-run").out)

@@ -28,10 +28,11 @@ def adapter(run):
 
 
 @pytest.mark.parametrize("kind", [*(kind for kind in KINDS if kind not in NEWEST), *SLOW])
+@pytest.mark.usefixtures("assumed_speed")
 def test_the_debug_config_trains_resumes_and_evaluates(visplan, kind):
     visplan("train", f"debug/{kind}", "out=whole", "train.cache_gb=0")
-    visplan("train", f"debug/{kind}", "out=cut", *HALF)
-    visplan("train", f"debug/{kind}", "out=cut")
+    visplan("train", f"debug/{kind}", "out=cut", *HALF, "eval.base=false")
+    visplan("train", f"debug/{kind}", "out=cut", "eval.base=false")
     torch.testing.assert_close(adapter("cut"), adapter("whole"), rtol=0, atol=0)
     cut, whole = (lines_in(f"{run}/eval/records.jsonl") for run in ("cut", "whole"))
     assert [row | {"seconds": 0} for row in cut] == [row | {"seconds": 0} for row in whole]

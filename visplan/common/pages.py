@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -17,17 +18,22 @@ def rendered(
 
     Several files are joined into one script, in the given order.
     """
-    templates = Environment(
-        loader=ChoiceLoader([PackageLoader(package), PackageLoader("visplan.common")]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     if script:
         folder = files(package) / "templates"
         names = [script] if isinstance(script, str) else script
         code = "\n".join((folder / each).read_text(encoding="utf-8") for each in names)
         hashed = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
         values |= {"script": Markup(code), "script_hash": f"sha256-{hashed}"}
-    return templates.get_template(name).render(values)
+    return _templates(package).get_template(name).render(values)
+
+
+@cache
+def _templates(package: str) -> Environment:
+    """It is kept, because compiling a page's templates takes longer than rendering them."""
+    return Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("visplan.common")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
