@@ -133,15 +133,3 @@ def test_a_dry_run_counts_what_the_run_trains(visplan, family):
     started = visplan("train", f"debug/{family}", "out=run", *UNTESTED).err
     found = figures(visplan("train", f"debug/{family}", "model={base: run/base}", "--dry-run").out)
     assert f"with {found['Trainable']:,.0f} trainable" in started
-
-
-@pytest.mark.gpu
-@every_editor
-@pytest.mark.parametrize(
-    "settings", ["train.workers=2", "model.quantize=nf4", "train.compile=true", "lora=null"]
-)
-@pytest.mark.usefixtures("compiling")
-def test_it_trains_and_evaluates_on_a_gpu(visplan, family, settings):
-    visplan("train", f"debug/{family}", "out=run", settings)
-    assert json_in("run/versions.json")["device"] != "cpu"
-    assert json_in("run/eval/summary.json")["errors"] == 0

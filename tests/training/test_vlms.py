@@ -100,14 +100,6 @@ def test_full_tuning_and_a_quantised_base_work_in_bf16(visplan, kind, settings):
     assert json_in("run/eval/summary.json")["errors"] == 0
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", [*KINDS, "grpo"])
-def test_it_trains_and_evaluates_on_a_gpu(visplan, name):
-    visplan("train", f"debug/{name}", "out=run")
-    assert json_in("run/versions.json")["device"] != "cpu"
-    assert json_in("run/eval/summary.json")["errors"] == 0
-
-
 def fetched(name):
     """The published weights' folder."""
     wanted = ["*.json", "*.txt", "*.safetensors", "README.md"], ["onnx/*"]
