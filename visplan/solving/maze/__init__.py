@@ -21,6 +21,7 @@ from visplan.solving.puzzle import Attempt
 _STROKE = 70  # levels by which a pen changes a pixel
 _SURELY_JOINED, _LEAST_REACHED = 0.7, 0.4  # shares of the corridors
 _SURELY_WALL = 1.5  # corridors
+_SMALL, _MOST_OPENINGS = 50, 4  # cells, and the openings of a maze with fewer
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ def _may_lack_outer_wall(layout: Layout) -> bool:
     return any(not (mark & layout.corridors).any() for mark in layout.marks)
 
 
+def _is_surely_maze(layout: Layout) -> bool:
+    """Returns False for closed rooms, solid shapes and loose strokes, as a diagram has them."""
+    is_solid = layout.scale.wall > _SURELY_WALL * layout.scale.corridor
+    is_loose = len(layout.openings) > _MOST_OPENINGS and layout.cells < _SMALL
+    return layout.joined_share >= _SURELY_JOINED and not is_solid and not is_loose
+
+
 def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
     """Returns None if the picture shows no maze, and refuses a maze that has no answer."""
     pixels = np.asarray(picture)
@@ -65,20 +73,23 @@ def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
         return None
     layout = reading.layout
     if layout.is_drawn_on:
+        if not _is_surely_maze(layout):
+            return None
         raise UserError("It shows a maze in which a line is drawn already.")
     try:
         start, end = find_ends(layout)
     except UserError:
-        # Without ends, closed rooms or solid shapes are more likely a table or a diagram.
-        is_solid = layout.scale.wall > _SURELY_WALL * layout.scale.corridor
-        if is_solid or layout.joined_share < _SURELY_JOINED:
+        if not _is_surely_maze(layout):
             return None
         raise
 
     corridors = layout.corridors | start.area | end.area
     reached = masks.connected_to(corridors, start.area)
     if not (reached & end.area).any():
-        raise UserError("It shows a maze, but no route joins its two ends.")
+        raise UserError(
+            "It shows a maze, but no route joins its two ends. "
+            "Writing across a corridor counts as a wall, and a very narrow gap as closed."
+        )
     if np.count_nonzero(reached) < _LEAST_REACHED * np.count_nonzero(corridors):
         return None  # the ends are joined by a way around a figure, and not through it
     return Maze(picture, reading, (start, end), corridors, cell_px)

@@ -15,8 +15,7 @@ from visplan.solving.puzzle import Attempt
 
 _SHORTEST = "Draw the shortest path."
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 24
-_CELLS_IN_ALL_ATTEMPTS = 24_000  # so a large maze gets fewer
-_LARGE = 1000  # cells
+_CELLS_IN_ALL_VIEWS = 24_000
 _FEWEST_LOOPS, _MOST_LOOPS = 250, 8000  # of the editor's network
 
 
@@ -29,25 +28,30 @@ class _Way(NamedTuple):
     prompt: str = ""
 
 
+# A larger scale helps where corridors slant or curve. One slip can lose a long line altogether,
+# and then single views are better than a median, which needs most of them to be right.
 _WAYS = (
     _Way("thin", 1, 3),
+    _Way("thin", 1.3, 1),
     _Way("thick", 1, 3),
-    _Way("thin", 1.3, 3),
+    _Way("thin", 1.4, 1),
     _Way("original", 1, 1),
+    _Way("thin", 1.3, 3),
     _Way("thin", 0.85, 3),
-    _Way("thin", 1.5, 3),
+    _Way("thin", 1.5, 1),
     _Way("thick", 1.25, 3),
 )
 # The cutter's views break ties differently, so a single one often does better than a median.
 _WAYS_WITH_LOOPS = (
     _Way("framed", 1.1, 1, _SHORTEST),
     _Way("framed", 1.1, 1, _SHORTEST),
-    _Way("thin", 1, 3, _SHORTEST),
+    _Way("thin", 1.1, 1),  # the editor alone may overlook a small loop
+    _Way("framed", 1.3, 1, _SHORTEST),
     _Way("original", 1, 1),
+    _Way("framed", 1, 1, _SHORTEST),
+    _Way("thin", 1, 3, _SHORTEST),
     _Way("framed", 1.2, 1, _SHORTEST),
     _Way("thick", 1, 3),
-    _Way("framed", 1, 1, _SHORTEST),
-    _Way("framed", 1.1, 1, _SHORTEST),
     _Way("thin", 1.25, 1),
     _Way("framed", 0.9, 1, _SHORTEST),
 )
@@ -66,16 +70,10 @@ def attempts_at(
         "thick": cleaning.thick_walls(corridors, layout.scale),
     }
     # As in generated mazes, the prompt asks for the shortest path where there are several.
-    ways: tuple[_Way, ...] = _WAYS
-    if has_loops(corridors, ends[0]):
-        ways = _WAYS_WITH_LOOPS
-        # The cutter seldom manages a large maze, and the editor may overlook a small loop.
-        if layout.cells > _LARGE:
-            ways = (_WAYS[0], *ways)
-    count = np.clip(_CELLS_IN_ALL_ATTEMPTS // layout.cells, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS)
+    ways = _WAYS_WITH_LOOPS if has_loops(corridors, ends[0]) else _WAYS
 
     dot, cross = (end.point for end in ends)
-    for way in islice(cycle(ways), int(count)):
+    for way in _within_budget(ways, layout.cells):
         if way.walls == "original":
             shown = Image.fromarray(view.of(np.asarray(picture), reading.paper))
         else:
@@ -86,6 +84,16 @@ def attempts_at(
         # Further attempts take the place of the editor's own restarts.
         sampler = {"views": way.views, "most_loops": most_loops, "restarts": 0, "long_paths": True}
         yield Attempt(shown, pitch / way.zoom, way.prompt, sampler)
+
+
+def _within_budget(ways: tuple[_Way, ...], cells: float) -> Iterator[_Way]:
+    """Yields the ways in turn. A large maze gets fewer, so that a refusal does not take long."""
+    shown = 0.0
+    for number, way in enumerate(islice(cycle(ways), _MOST_ATTEMPTS)):
+        shown += cells * way.views * way.zoom**2
+        if number >= _FEWEST_ATTEMPTS and shown > _CELLS_IN_ALL_VIEWS:
+            return
+        yield way
 
 
 def has_loops(corridors: Mask, start: End) -> bool:

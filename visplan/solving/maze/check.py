@@ -38,7 +38,8 @@ def checked_line(ink: Mask, corridors: Mask, ends: tuple[End, End], scale: Scale
     if _encloses_wall(line, corridors & ~start & ~end, start | end):
         raise BrokenRuleError("the line has a loop")
     whole = _to_the_ends(line & ink, ends, (start, end), scale)
-    longest = _LONGEST_STUB if masks.is_upright(corridors) else _LONGEST_TIP
+    has_right_angles = masks.is_upright(corridors) or masks.is_round(masks.hull(corridors))
+    longest = _LONGEST_STUB if has_right_angles else _LONGEST_TIP
     if _longest_branch(whole, *(_tip(each, scale) for each in ends)) > longest * scale.pitch:
         raise BrokenRuleError("the line has a branch")
     return whole

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from visplan.common.errors import UserError
@@ -15,7 +14,6 @@ from visplan.solving.maze.masks import Mask, Point
 _AT_OPENING = 1.5  # pitches, within which a mark outside the maze points at an opening
 _ROOM = 0.95  # corridors, as the radius of a disc that fits into a room
 _LARGE_ROOM = 3  # pitches
-_ROUND = 0.93  # the share of its enclosing circle that a round maze fills
 
 
 class End(NamedTuple):
@@ -87,7 +85,7 @@ def _at_centre(layout: Layout) -> End | None:
     rooms = masks.opened(layout.corridors, _ROOM * layout.scale.corridor)
     room = masks.connected_to(rooms, masks.stroke(rooms.shape, middle, middle, pitch))
     if not room.any():
-        return _at_point(middle, layout) if _is_round(layout.inside) else None
+        return _at_point(middle, layout) if masks.is_round(layout.inside) else None
 
     # The editor draws no line across a large room, so such a room's one door is the end.
     rest = layout.corridors & ~room
@@ -120,8 +118,3 @@ def _at_opening(opening: Mask, layout: Layout) -> End:
     doorway = masks.stroke(opening.shape, point, middle, width) & behind
     doorway |= masks.stroke(opening.shape, middle, outside, width) & ~layout.walls
     return End(point, masks.connected_to(doorway, opening), opening)
-
-
-def _is_round(inside: Mask) -> bool:
-    _, radius = cv2.minEnclosingCircle(masks.hull_points(inside))
-    return bool(np.count_nonzero(inside) > _ROUND * np.pi * radius**2)

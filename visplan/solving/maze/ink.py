@@ -93,6 +93,8 @@ def _without_other_colours(absorbed: Floats, darkness: Floats, lines: Mask) -> t
     # Walls have far more edge than marks do, even where the marks have more area.
     samples = absorbed[edges][:: 1 + np.count_nonzero(edges) // 5000]
     ink = np.median(samples / np.linalg.norm(samples, axis=1, keepdims=True), axis=0)
+    if not ink.any():
+        return np.zeros_like(lines), darkness
     axes = np.vstack([ink / np.linalg.norm(ink), np.linalg.svd(ink[None])[2][1:]])
     along, *across = cv2.split(cv2.transform(absorbed, axes.astype(np.float32)))
     aside = np.asarray(cv2.magnitude(*across))

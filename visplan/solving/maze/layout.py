@@ -17,6 +17,7 @@ _CRACK = 0.14  # corridors, as a radius. A narrower gap in a wall is a flaw in t
 _LARGEST_MARK = 4.5  # pitches
 _MOST_OBLONG_MARK = 2.6
 _MOST_MARKS = 8
+_SOLID_MARK = 0.8  # the share of its convex hull that it fills
 _MOST_SYMBOLS = 4
 _LEAST_WALLED = 0.7  # of the outline
 _LEAST_JOINED = 0.6  # of the corridors, in their three largest parts
@@ -51,8 +52,9 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     """
     area = masks.hull(figure)
     scale = measure(figure | (ink.lines & area), area)
-    marks, coloured_lines = _marks_and_lines(ink.colour & masks.grown(area, 2 * scale.pitch), scale)
     walls = figure | (ink.lines & area)
+    colour = ink.colour & masks.grown(area, 2 * scale.pitch)
+    marks, coloured_lines = _marks_and_lines(colour, walls, scale)
     is_drawn_on = _runs_along_corridors(coloured_lines & area, walls, scale)
     if not is_drawn_on:
         walls |= coloured_lines & area
@@ -60,6 +62,9 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     for mark in marks:
         walls &= ~_outline_of(mark, walls, scale)
     symbols = _symbols(walls & ~coloured_lines, scale)
+    # What shows between the arms of a × is part of a wall.
+    for mark in marks:
+        symbols = [symbol for symbol in symbols if not (symbol & masks.hull(mark)).any()]
     for symbol in symbols:
         walls &= ~symbol
     if not walls.any():
@@ -97,9 +102,13 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     )
 
 
-def _marks_and_lines(colour: Mask, scale: Scale) -> tuple[list[Mask], Mask]:
+def _marks_and_lines(colour: Mask, walls: Mask, scale: Scale) -> tuple[list[Mask], Mask]:
     least_area = max(0.03 * scale.corridor**2, 4)
     figures = masks.pieces(colour, least_area, most=_MOST_MARKS + 1)
+    if len(figures) > _MOST_MARKS:
+        # The highlights of shaded walls are in another colour too, but only marks stand clear.
+        clear = masks.connected_to(colour, ~masks.grown(walls, 0.3 * scale.corridor))
+        figures = masks.pieces(clear, least_area, most=_MOST_MARKS + 1)
     if len(figures) > _MOST_MARKS:
         return [], colour
     marks = []
@@ -137,8 +146,13 @@ def _specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
 
 def _outline_of(mark: Mask, walls: Mask, scale: Scale) -> Mask:
     """Returns the ink that lies wholly on a mark or around it, such as its border or a letter."""
-    near = masks.grown(masks.hull(mark), 0.15 * scale.pitch)
-    return walls & ~masks.connected_to(walls, ~near)
+    area = masks.hull(mark)
+    ink = walls & ~masks.connected_to(walls, ~masks.grown(area, 0.15 * scale.pitch))
+    if not ink.any():
+        return ink
+    is_solid = (mark | ink)[area].mean() > _SOLID_MARK
+    is_border = masks.hull(ink)[mark].mean() > _SOLID_MARK
+    return ink if is_solid or is_border else np.zeros_like(ink)
 
 
 def _symbols(walls: Mask, scale: Scale) -> list[Mask]:

@@ -10,6 +10,8 @@ Mask = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 Point = tuple[int, int]  # x, y
 
+_ROUND = 0.93  # the share of its enclosing circle that a round shape fills
+
 
 def distance_to(mask: Mask) -> NDArray[np.float32]:
     """Returns each pixel's distance from the nearest one in the mask."""
@@ -67,6 +69,11 @@ def is_upright(mask: Mask) -> bool:
     steps = mask[1:] != mask[:-1]
     corners = steps[:, 1:] != steps[:, :-1]
     return bool(np.count_nonzero(corners) < 0.3 * np.count_nonzero(steps))
+
+
+def is_round(mask: Mask) -> bool:
+    _, radius = cv2.minEnclosingCircle(hull_points(mask))
+    return bool(np.count_nonzero(mask) > _ROUND * np.pi * radius**2)
 
 
 def edge_length(mask: Mask) -> float:

@@ -12,13 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visplan.models.editors.builtin.networks import normalised
-from visplan.models.editors.builtin.windows import WINDOW, Neighbours, on_windows, windows_of
+from visplan.models.editors.builtin.windows import (
+    WINDOW,
+    Neighbours,
+    gathered,
+    on_windows,
+    windows_of,
+)
 
 FIELDS = 2  # the state's channels. Training makes them the negated distances from the two ends
 FARTHEST = 400.0
 
 _MESSAGES = 8
 _STILL = 0.02
+_TINY_WEIGHT = 0.03
 _LONGEST_STEP = 4  # in cells. A larger bias stands for a wall
 _LOOPS_BETWEEN_CHECKS = 8
 
@@ -67,12 +74,8 @@ class Distances(nn.Module):
         return torch.maximum(state + self.receive(received - sent), floor).clamp(max=0)
 
     @torch.no_grad()
-    def settle(
-        self, features: Tensor, links: Neighbours, most_loops: int, long_paths: bool = False
-    ) -> Tensor:
+    def settle(self, features: Tensor, links: Neighbours, most_loops: int) -> Tensor:
         biases, floor = self.conditioning(features, links)
-        if long_paths:
-            biases, floor = _stretched(biases), _stretched(floor)
         state = floor
         for _ in range(math.ceil(most_loops / _LOOPS_BETWEEN_CHECKS)):
             before = state
@@ -81,6 +84,35 @@ class Distances(nn.Module):
             if (state - before).abs().max() < _STILL:
                 break
         return state
+
+    @torch.no_grad()
+    def settle_far(self, features: Tensor, links: Neighbours, most_loops: int) -> Tensor:
+        """As `settle`, but for long paths. A patch rests until its window holds one that moved."""
+        biases, floor = map(_stretched, self.conditioning(features, links))
+        send, receive = _pruned(self.send.weight), _pruned(self.receive.weight)
+        state = floor.clone()
+        sent = functional.pad(state @ send.T, (0, 0, 0, 1))
+        active = torch.arange(len(state), device=state.device)
+        for _ in range(most_loops):
+            table, before = links.table.index_select(0, active), state.index_select(0, active)
+            messages = gathered(sent, table).view(-1, WINDOW, _MESSAGES)
+            received = messages.add_(biases.index_select(0, active)).amax(dim=1)
+            change = (received - sent.index_select(0, active)) @ receive.T
+            after = torch.maximum(before + change, floor.index_select(0, active)).clamp(max=0)
+            state[active], sent[active] = after, after @ send.T
+
+            has_moved = (after - before).abs().amax(dim=1) > _STILL
+            is_active = torch.zeros(len(sent), dtype=torch.bool, device=state.device)
+            is_active.index_fill_(0, table[has_moved].flatten(), True)
+            active = is_active[:-1].nonzero()[:, 0]
+            if not len(active):
+                break
+        return state
+
+
+def _pruned(weights: Tensor) -> Tensor:
+    """Returns the weights without the tiny ones. Over many loops, those add up to false ends."""
+    return weights * (weights.abs() > _TINY_WEIGHT)
 
 
 def _negative(logits: Tensor) -> Tensor:
@@ -141,6 +173,7 @@ class Cutter(nn.Module):
         """Returns how likely each pixel is to be on a wall that should be added."""
         seen = self.encode(ink, links)
         features = self.distances.read(seen, links)
-        distances = self.distances.settle(features, links, most_loops, long_paths)
+        settle = self.distances.settle_far if long_paths else self.distances.settle
+        distances = settle(features, links, most_loops)
         walls: Tensor = self.walls(seen, distances, links).chunk(2, dim=1)[0]
         return walls.sigmoid()
