@@ -5,11 +5,15 @@ import io
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
 from tests.helpers import generated
 from visplan.common.errors import UserError
+from visplan.models.editors.builtin.cutter import Distances
+from visplan.models.editors.builtin.networks import Strip
+from visplan.models.editors.builtin.windows import Neighbours
 from visplan.puzzles import verify
 from visplan.solving.maze import find_maze
 from visplan.solving.puzzle import BrokenRuleError
@@ -245,3 +249,45 @@ def test_a_photograph_at_an_angle_and_in_a_shadow_is_solved(solver):
 def test_the_tasks_own_verifier_accepts_what_is_written(solver, settings):
     example = generated(count=1, cell_px=28, **settings)[0]
     assert verify(example, solver.solve(example.image).picture).solved
+
+
+def test_a_wall_that_shows_between_the_arms_of_a_cross_is_a_wall(solver):
+    shapes = "square,hexagon,triangle,circle"
+    example = generated(size=7, count=4, cell_px=24, style="varied", shape=shapes)[0]
+    assert verify(example, solver.solve(example.image).picture).solved
+
+
+def test_a_light_path_with_marks_on_it_is_not_taken_for_a_wall():
+    picture = Image.new("RGB", (330, 190), "white")
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((0, 14, 330, 165), "black")
+    for box in (32, 29, 97, 58), (32, 29, 64, 104), (32, 89, 295, 104), (262, 44, 295, 149):
+        draw.rectangle(box, "white")
+    draw.rectangle((32, 29, 64, 43), "lime")
+    draw.rectangle((262, 135, 295, 149), "red")
+    assert not find_maze(picture, None).reading.is_inverted
+
+
+def test_the_letters_of_a_coloured_word_are_not_two_ends():
+    picture = block_maze(CLOSED, 30)
+    x, y = middle(5, 5, 30)
+    for left in x - 10, x + 2:
+        ImageDraw.Draw(picture).rectangle((left, y - 6, left + 7, y + 6), "red")
+    with pytest.raises(UserError, match="1 mark"):
+        find_maze(picture, None)
+
+
+def test_the_cutters_tiny_weights_make_no_false_end_over_many_loops():
+    distances = Distances(4, 4).requires_grad_(False)
+    for weights in distances.parameters():
+        weights.zero_()
+    distances.send.weight[:2] = distances.receive.weight[:, :2] = torch.eye(2)
+    # Each step costs 1, and only the first patch is an end. The third message is always a wall's.
+    distances.edges_out.bias[2::8] = distances.floor_out.bias[:] = 6
+    distances.floor_out.weight[:, 0] = -20
+    distances.receive.weight[:, 2] = -0.01
+    features = torch.zeros(30, 4)
+    features[0, 0] = 1
+    links = Neighbours.of(Strip([features[None]], torch.device("cpu")))
+    state = distances.settle_far(features, links, 200)
+    assert state[:, 0].tolist() == pytest.approx(range(0, -30, -1), abs=0.01)

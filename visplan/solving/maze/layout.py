@@ -104,11 +104,11 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
 
 def _marks_and_lines(colour: Mask, walls: Mask, scale: Scale) -> tuple[list[Mask], Mask]:
     least_area = max(0.03 * scale.corridor**2, 4)
-    figures = masks.pieces(colour, least_area, most=_MOST_MARKS + 1)
+    figures = _words(colour, walls, least_area, scale)
     if len(figures) > _MOST_MARKS:
         # The highlights of shaded walls are in another colour too, but only marks stand clear.
         clear = masks.connected_to(colour, ~masks.grown(walls, 0.3 * scale.corridor))
-        figures = masks.pieces(clear, least_area, most=_MOST_MARKS + 1)
+        figures = _words(clear, walls, least_area, scale)
     if len(figures) > _MOST_MARKS:
         return [], colour
     marks = []
@@ -119,6 +119,13 @@ def _marks_and_lines(colour: Mask, walls: Mask, scale: Scale) -> tuple[list[Mask
             marks.append(figure)
             lines &= ~figure
     return marks, lines
+
+
+def _words(colour: Mask, walls: Mask, least_area: float, scale: Scale) -> list[Mask]:
+    """Returns the largest coloured figures. A word's letters are one figure, and not two ends."""
+    joined = masks.grown(colour, 0.15 * scale.corridor) & ~masks.grown(walls, 1.5)
+    words = [piece & colour for piece in masks.pieces(joined | colour, most=2 * _MOST_MARKS)]
+    return [word for word in words if np.count_nonzero(word) >= least_area]
 
 
 def _runs_along_corridors(lines: Mask, walls: Mask, scale: Scale) -> bool:

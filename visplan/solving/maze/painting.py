@@ -45,5 +45,10 @@ def _whole_pixels(coverage: Pixels, start: Mask, end: Mask) -> Pixels:
         is_painted = coverage > least
         if masks.joins(is_painted | start | end, start, end):
             break
+    # The outside of a corner may spill into the next pixel, which would look like a stub.
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    joined = (is_painted | start | end).astype(np.uint8)
+    counts = np.asarray(cv2.filter2D(joined, -1, cross, borderType=cv2.BORDER_CONSTANT))
+    is_painted &= counts > 2  # itself and two neighbours
     is_painted |= (start | end) & (coverage > 0)
     return 255 * is_painted.astype(np.uint8)

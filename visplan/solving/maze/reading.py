@@ -41,6 +41,8 @@ def read_maze(pixels: Pixels) -> Reading | None:
     # Thin dark lines are walls, even if they could not be read as a maze's.
     if light and light.layout.scale.wall > _THICKEST_LIGHT * light.layout.scale.corridor:
         return dark
+    if light and _has_marks_on_walls(light.layout):
+        return dark
     if not (dark and light):
         return dark or light
     return _likelier(dark, light)
@@ -66,6 +68,14 @@ def read_without_outer_wall(pixels: Pixels) -> Reading | None:
         return None
     shift = np.array([(1, 0, width), (0, 1, width), (0, 0, 1)])
     return reading._replace(view=View(reading.view.matrix @ shift, reading.view.size))
+
+
+def _has_marks_on_walls(layout: Layout) -> bool:
+    """Returns whether two marks touch the walls and fit them, so that those are the true paths."""
+    widest = min(1.5 * layout.scale.wall, 0.7 * layout.scale.corridor)
+    beside_walls = masks.grown(layout.walls, 2)
+    fitting = [mark for mark in layout.marks if masks.sides(mark)[0] < widest]
+    return sum((mark & beside_walls).any() for mark in fitting) >= 2
 
 
 def _likelier(dark: Reading, light: Reading) -> Reading:
