@@ -260,7 +260,7 @@ def test_a_wall_that_shows_between_the_arms_of_a_cross_is_a_wall(solver):
 def test_a_light_path_with_marks_on_it_is_not_taken_for_a_wall():
     picture = Image.new("RGB", (330, 190), "white")
     draw = ImageDraw.Draw(picture)
-    draw.rectangle((0, 14, 330, 165), "black")
+    draw.rectangle((2, 14, 327, 165), "black")
     for box in (32, 29, 97, 58), (32, 29, 64, 104), (32, 89, 295, 104), (262, 44, 295, 149):
         draw.rectangle(box, "white")
     draw.rectangle((32, 29, 64, 43), "lime")
@@ -291,3 +291,12 @@ def test_the_cutters_tiny_weights_make_no_false_end_over_many_loops():
     links = Neighbours.of(Strip([features[None]], torch.device("cpu")))
     state = distances.settle_far(features, links, 200)
     assert state[:, 0].tolist() == pytest.approx(range(0, -30, -1), abs=0.01)
+
+
+def test_a_line_of_pixels_turns_a_corner_behind_its_opening(solver):
+    walls = with_walls((1, 0), (7, 10))
+    walls[0, 2] = walls[10, 6] = False
+    picture = pixel_maze(walls)
+    ink = changed(picture, solver.solve(picture).picture)
+    assert ndimage.label(ink)[1] == 1
+    assert not (ink & walls).any()

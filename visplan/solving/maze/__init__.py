@@ -73,8 +73,6 @@ def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
         return None
     layout = reading.layout
     if layout.is_drawn_on:
-        if not _is_surely_maze(layout):
-            return None
         raise UserError("It shows a maze in which a line is drawn already.")
     try:
         start, end = find_ends(layout)

@@ -32,23 +32,31 @@ def with_line(
     else:
         start, end = (view.back(255 * each.area.astype(np.uint8), picture.size) for each in ends)
         coverage = view.back(levels, picture.size)
-        coverage = _whole_pixels(coverage, start > _END_COVERAGE, end > _END_COVERAGE)
+        is_painted = _whole_pixels(coverage, start > _END_COVERAGE, end > _END_COVERAGE)
+        # A slanted doorway can cut a corner, whose pixel is then filled in.
+        is_free = view.back(255 * (~is_covered).astype(np.uint8), picture.size) > 127
+        for area in start, end:
+            is_painted |= is_free & (_neighbours(area > _END_COVERAGE) >= 2)
+        coverage = 255 * is_painted.astype(np.uint8)
 
     solved = picture.copy()
     solved.paste(pen, mask=Image.fromarray(coverage))
     return solved
 
 
-def _whole_pixels(coverage: Pixels, start: Mask, end: Mask) -> Pixels:
+def _whole_pixels(coverage: Pixels, start: Mask, end: Mask) -> Mask:
     """Returns a line that is thinner than a pixel as the fewest pixels that keep it unbroken."""
     for least in _LEAST_COVERAGES:
         is_painted = coverage > least
         if masks.joins(is_painted | start | end, start, end):
             break
     # The outside of a corner may spill into the next pixel, which would look like a stub.
-    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-    joined = (is_painted | start | end).astype(np.uint8)
-    counts = np.asarray(cv2.filter2D(joined, -1, cross, borderType=cv2.BORDER_CONSTANT))
-    is_painted &= counts > 2  # itself and two neighbours
-    is_painted |= (start | end) & (coverage > 0)
-    return 255 * is_painted.astype(np.uint8)
+    is_painted &= _neighbours(is_painted | start | end) >= 2
+    return is_painted | ((start | end) & (coverage > 0))
+
+
+def _neighbours(mask: Mask) -> Pixels:
+    """Returns how many of each pixel's four neighbours are in the mask."""
+    sides = np.array([(0, 1, 0), (1, 0, 1), (0, 1, 0)], np.uint8)
+    counts = cv2.filter2D(mask.astype(np.uint8), -1, sides, borderType=cv2.BORDER_CONSTANT)
+    return np.asarray(counts, np.uint8)
