@@ -61,7 +61,7 @@ def joins(mask: Mask, first: Mask, second: Mask) -> bool:
 def rim(mask: Mask) -> Mask:
     """Returns the mask's pixels that have a neighbour outside it."""
     inner = cv2.erode(mask.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-    return mask & ~np.asarray(inner, bool)
+    return np.asarray(mask & (inner == 0), bool)
 
 
 def is_upright(mask: Mask) -> bool:

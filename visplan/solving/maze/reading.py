@@ -75,7 +75,7 @@ def _has_marks_on_walls(layout: Layout) -> bool:
     widest = min(1.5 * layout.scale.wall, 0.7 * layout.scale.corridor)
     beside_walls = masks.grown(layout.walls, 2)
     fitting = [mark for mark in layout.marks if masks.sides(mark)[0] < widest]
-    return sum((mark & beside_walls).any() for mark in fitting) >= 2
+    return len([mark for mark in fitting if (mark & beside_walls).any()]) >= 2
 
 
 def _likelier(dark: Reading, light: Reading) -> Reading:
