@@ -91,10 +91,7 @@ def grouped(
 
 def by_puzzle(records: Iterable[Record]) -> list[list[Record]]:
     """Returns each puzzle's attempts."""
-    puzzles = defaultdict(list)
-    for record in records:
-        puzzles[record["id"]].append(record)
-    return list(puzzles.values())
+    return list(grouped(records, ["id"]).values())
 
 
 def save_answer(reply: Reply, example: Example, attempt: int, out: Path) -> dict[str, Any]:

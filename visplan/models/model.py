@@ -59,6 +59,10 @@ class MemoryFootprint(NamedTuple):
     resident_parameters: int = 0  # of encoders that are not among the model's own parameters
     passing_parameters: int = 0  # of encoders that are on the device only while they encode
 
+    @property
+    def encoder_parameters(self) -> int:
+        return self.resident_parameters + self.passing_parameters
+
 
 class Encoders(NamedTuple):
     """The frozen parts that `model.fit` trains, for a model with random weights."""

@@ -193,10 +193,16 @@ def estimates_by(
     return {place: score for place, score in scores.items() if score}
 
 
+def mean_spent(results: Results, usage: str) -> float | None:
+    """Returns the mean over the attempts that ran, if it is known of them all."""
+    ran = (record for record in results.records if record["failure"] != "error")
+    spent: list[Any] = [record.get(usage) for record in ran]
+    return fmean(spent) if spent and None not in spent else None
+
+
 def mean_usage(results: Results, name: str) -> float | None:
     """Returns an attempt's mean seconds or cost, if that is known of every attempt."""
-    values: list[Any] = [record.get(name) for record in results.records]
-    return fmean(values) if is_complete(results) and None not in values else None
+    return mean_spent(results, name) if is_complete(results) else None
 
 
 def within(puzzles: Sequence[WeightedPuzzle], budget: float, people: bool) -> tuple[Estimate, bool]:

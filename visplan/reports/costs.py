@@ -1,10 +1,9 @@
 """What each result's attempts cost in money, time and tokens."""
 
 from collections.abc import Iterator
-from statistics import fmean
-from typing import Any
 
 from visplan.evaluation.results import Results
+from visplan.reports.comparison import mean_spent
 from visplan.reports.layout import Column, Layout, Row, score_column
 from visplan.reports.score_columns import SCORE_MEANS, interval_columns, notes_column
 
@@ -25,13 +24,6 @@ LAYOUT = Layout(
     ],
     sections=["Test set"],
 )
-
-
-def mean_spent(results: Results, usage: str) -> float | None:
-    """Returns the mean over the attempts that ran, if it is known of them all."""
-    ran = (record for record in results.records if record["failure"] != "error")
-    spent: list[Any] = [record.get(usage) for record in ran]
-    return fmean(spent) if spent and None not in spent else None
 
 
 def cost_rows(results: Results) -> Iterator[Row]:

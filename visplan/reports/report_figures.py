@@ -232,7 +232,7 @@ def score_against_usage(sets: TestSets) -> Figure | None:
     points, usage_of = Points(), {}
     for (title, by_name), usage in product(sets.items(), ("cost", "seconds")):
         for name, results in by_name.items():
-            price = costs.mean_spent(results, usage)
+            price = comparison.mean_spent(results, usage)
             if price is not None:
                 panel = f"{title}: {usage}"
                 usage_of[panel] = usage

@@ -185,7 +185,7 @@ def _time_budget(by_name: ByName) -> Iterator[Row]:
         row: Row = {"Puzzles": title, "Model": name, "Seconds": float(budget)}
         row |= in_percent(["Solved", "Low", "High"], score[:3])
         if is_capped:
-            row |= {"Solved": Bounds(round(100 * score.value, 8), None), "Low": None, "High": None}
+            row |= {"Solved": Bounds(score.value, None).in_percent(), "Low": None, "High": None}
         yield row | {"A lower bound": "yes" if is_capped else "no"}
 
 

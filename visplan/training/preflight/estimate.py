@@ -54,7 +54,7 @@ class Estimator:
         }
 
         footprint = model.of_samples([train.largest])[0].footprint
-        encoders = footprint.resident_parameters + footprint.passing_parameters
+        encoders = footprint.encoder_parameters
         hardware = self._resources.hardware(config, model.parameters + encoders)
         config.check_launch(DistributedContext(0, hardware.processes, hardware.is_sharded))
         return Estimate(Workload(config, model, hardware, train, validation, tests), self.speeds)
@@ -90,7 +90,7 @@ class Estimate:
             f"Model: {config.model.base or config.model.family} ({model.class_name})",
             f"Parameters: {model.parameters:,}",
         ]
-        encoders = memory.footprint.resident_parameters + memory.footprint.passing_parameters
+        encoders = memory.footprint.encoder_parameters
         if encoders:
             lines[-1] += f", and {encoders:,} in frozen encoders"
         share = 100 * model.trainable / model.parameters
@@ -235,7 +235,7 @@ class Estimate:
             if not config.lora:  # the frozen parts are saved too
                 footprint = run.samples[0].footprint
                 frozen = run.model.parameters - run.model.trainable
-                kept += 2 * (frozen + footprint.resident_parameters + footprint.passing_parameters)
+                kept += 2 * (frozen + footprint.encoder_parameters)
             if run.validation:
                 kept += weights
         if run.steps_left:

@@ -75,7 +75,7 @@ class Memory:
         """Validation and the test put the whole model on every GPU, however it is trained."""
         model, footprint = self._model, self.footprint
         weights = model.parameters * self._frozen_bytes
-        encoders = footprint.resident_parameters + footprint.passing_parameters
+        encoders = footprint.encoder_parameters
         test = weights + encoders * self._encoder_bytes if self._run.tests else 0
         validation = 0.0
         if self._shards > 1 and (self._run.validation or self._run.is_rl):

@@ -101,7 +101,7 @@ def is_quick_to_time(run: Workload) -> bool:
     if run.hardware.is_gpu or has_accelerator or is_launched:
         return False
     footprint = run.samples[0].footprint
-    encoders = footprint.resident_parameters + footprint.passing_parameters
+    encoders = footprint.encoder_parameters
     flops = max(forward_flops(run, size) for size in run.samples) if footprint.tokens else 0
     return run.model.parameters + encoders <= _MOST_PARAMETERS and flops <= _MOST_FLOPS
 
