@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from visplan.common.errors import UserError
+from visplan.common.parallel import evenly_spaced
 
 if TYPE_CHECKING:
     import datasets
@@ -356,7 +357,7 @@ def show(
         from visplan.studies.stored_puzzles import find_test_set
 
         puzzles = what.test_set or find_test_set(what, data, None)
-        for record in _spread(what.records, count):
+        for record in evenly_spaced(what.records, count):
             shown = record.get("text", record.get("detail", ""))
             if record.get("file") and record["failure"] != "error":
                 shown = as_answer(picture_path(record["file"], what.pictures))
@@ -369,17 +370,12 @@ def show(
         from visplan.puzzles.registry import task_named
 
         puzzles = open_data(what)
-        for index in _spread(range(len(puzzles)), count):
+        for index in evenly_spaced(range(len(puzzles)), count):
             example = puzzles[index]
             is_drawn = task_named(example.task).form(example.question) == "drawn"
             target = example.target_image if is_drawn else example.target_text
             columns.append((example, target or "", "solution"))
     return contact_sheet(columns)
-
-
-def _spread(items: Sequence[Any], count: int) -> list[Any]:
-    count = min(count, len(items))
-    return [items[number * len(items) // count] for number in range(count)]
 
 
 def solve(

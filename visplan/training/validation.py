@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from visplan.common.answers import Answer
-from visplan.common.parallel import batched
+from visplan.common.parallel import batched, evenly_spaced
 from visplan.common.seeds import derive_seed
 from visplan.data.sets import PuzzleSet
 from visplan.evaluation.predictors import ask
@@ -41,7 +41,7 @@ def _pass_at_1(
 ) -> float | None:
     batches = run.distributed.shard(list(batched(range(len(puzzles)), config.eval.batch_size)))
     own_indices = [index for batch in batches for index in batch]
-    to_show = _spread(own_indices, config.tracking.drawings if config.tracking else 0)
+    to_show = evenly_spaced(own_indices, config.tracking.drawings if config.tracking else 0)
     records, shown = [], []
     for batch in batches:
         if should_stop():
@@ -69,7 +69,7 @@ def _loss_on_pairs(
     """Returns the mean loss, with the same noise at every step, and saves some answers."""
     model, distributed = run.model, run.distributed
     prepare, indices = model.preparer(), list(range(len(pairs)))
-    to_show = _spread(indices, config.validation.samples)
+    to_show = evenly_spaced(indices, config.validation.samples)
     losses, answers = [], []
     # The loss is taken one pair at a time, so that no batch size or process count changes it.
     for index in distributed.shard(indices):
@@ -97,12 +97,6 @@ def _loss_on_pairs(
         message += f", with samples in {folder}"
     run.logger.notice(message)
     return loss
-
-
-def _spread(indices: list[int], count: int) -> set[int]:
-    """Returns up to `count` of them, at even distances."""
-    count = min(count, len(indices))
-    return {indices[turn * len(indices) // count] for turn in range(count)}
 
 
 def _logged(example: Example, answer: Answer) -> LoggedSample:
