@@ -16,6 +16,7 @@ from visplan.models.editors.builtin.networks import Strip
 from visplan.models.editors.builtin.windows import Neighbours
 from visplan.puzzles import verify
 from visplan.solving.maze import find_maze
+from visplan.solving.maze.view import View
 from visplan.solving.puzzle import BrokenRuleError
 from visplan.solving.solver import PictureSolver
 
@@ -79,6 +80,25 @@ def judged(picture, *lines, block=BLOCK):
         in_view = cv2.perspectiveTransform(points, maze.reading.view.matrix)[0]
         ImageDraw.Draw(drawing).line(list(map(tuple, in_view)), "blue", 5, joint="curve")
     return maze.checked(attempt, drawing)
+
+
+def ends_in(picture):
+    """Returns the two ends in the picture's own pixels, with the upper one first."""
+    maze = find_maze(picture, None)
+    points = np.array([[end.point for end in maze.ends]], float)
+    in_picture = cv2.perspectiveTransform(points, np.linalg.inv(maze.reading.view.matrix))[0]
+    return in_picture[np.argsort(in_picture[:, 1])]
+
+
+def line_maze(rows=ROWS, margin=60):
+    """Returns the maze with thin walls. The block at x, y lies at margin + 15 * (x, y)."""
+    picture = Image.new("RGB", (2 * margin + 15 * (len(rows) - 1) + 1,) * 2, "white")
+    for y, x in np.argwhere([[letter == "#" for letter in row] for row in rows]):
+        if (x + y) % 2:
+            reach = np.array((15, 0) if x % 2 else (0, 15))
+            centre = margin + 15 * np.array((x, y))
+            ImageDraw.Draw(picture).line([*(centre - reach), *(centre + reach)], "black", 3)
+    return picture
 
 
 def changed(before, after):
@@ -208,10 +228,67 @@ def test_the_pictures_edge_may_stand_for_the_outer_wall():
     picture = pixel_maze(WALLS[1:-1, 1:-1])
     picture.putpixel((0, 0), (0, 200, 0))
     picture.putpixel((8, 8), (255, 0, 0))
-    maze = find_maze(picture, None)
-    points = np.array([[end.point for end in maze.ends]], float)
-    in_picture = cv2.perspectiveTransform(points, np.linalg.inv(maze.reading.view.matrix))[0]
-    assert sorted(in_picture.astype(int).tolist()) == [[0, 0], [8, 8]]
+    assert ends_in(picture).astype(int).tolist() == [[0, 0], [8, 8]]
+
+
+def test_thin_walls_may_lack_an_outer_one_too():
+    picture = line_maze(margin=0).crop((4, 4, 147, 147))
+    ImageDraw.Draw(picture).circle((11, 11), 7, "green")
+    ImageDraw.Draw(picture).circle((131, 131), 7, "red")
+    assert ends_in(picture) == pytest.approx(np.array([(11, 11), (131, 131)]), abs=3)
+
+
+@pytest.mark.parametrize("drawing", ["disc", "word"])
+def test_a_drawing_in_a_notch_of_the_outer_wall_makes_no_openings(drawing):
+    picture = line_maze()
+    draw = ImageDraw.Draw(picture)
+    # The notch takes the place of the four cells in the upper right, and has the entrance.
+    draw.line((60, 60, 90, 60), "black", 3)
+    draw.rectangle((152, 50, 220, 118), "white")
+    draw.line((150, 60, 150, 120, 180, 120), "black", 3)
+    if drawing == "disc":
+        draw.circle((180, 88), 13, "black")
+    else:
+        draw.text((160, 88), "START", "black", font_size=12)
+    assert ends_in(picture) == pytest.approx(np.array([(195, 130), (165, 195)]), abs=15)
+
+
+def test_a_fold_in_the_outer_wall_is_no_opening():
+    example = generated(size=12, count=1, cell_px=20, style="printed", marks="gaps", wear="none")[0]
+    plain = ImageOps.expand(example.image, 60, example.image.getpixel((0, 0)))
+    rows, columns = np.nonzero(np.asarray(plain.convert("L")) < 128)
+    left, top = columns.min(), rows.min()
+    folded = plain.copy()
+    for y in top + 60, top + 90:
+        ImageDraw.Draw(folded).line((left - 45, y, left + 1, y), plain.getpixel((left + 1, y)), 3)
+    assert len(find_maze(folded, None).reading.layout.openings) == 3
+    assert ends_in(folded) == pytest.approx(ends_in(plain), abs=5)
+
+
+@pytest.mark.parametrize("degrees", [0, 10])
+def test_cut_corners_do_not_tilt_a_maze(degrees):
+    outline = np.array([[(40, 0), (400, 0), (400, 360), (360, 400), (0, 400), (0, 40)]], float)
+    turned = cv2.transform(outline, cv2.getRotationMatrix2D((200, 200), degrees, 1))
+    view = View.around(turned[0], margin=0, zoom=1)
+    assert cv2.perspectiveTransform(turned, view.matrix) == pytest.approx(outline, abs=2)
+
+
+def test_the_desk_around_a_small_sheet_is_no_wall():
+    photograph = Image.new("RGB", (480, 360), (40, 42, 45))
+    photograph.paste(line_maze(margin=9), (150, 90))
+    noise = np.random.default_rng(0).normal(0, 4, (360, 480, 1))
+    pixels = (0.9 * np.asarray(photograph) + noise).clip(0, 255).astype(np.uint8)
+    expected = np.array([(174, 114), (264, 234)])
+    assert ends_in(Image.fromarray(pixels)) == pytest.approx(expected, abs=10)
+
+
+def test_slanted_strokes_of_colour_are_no_marks():
+    picture = block_maze(CLOSED, 30)
+    for place, colour in ((1, 5), "red"), ((9, 5), "green"):
+        x, y = middle(*place, 30)
+        ImageDraw.Draw(picture).line((x - 11, y - 11, x + 11, y + 11), colour, 4)
+    with pytest.raises(UserError, match="no marks"):
+        find_maze(picture, None)
 
 
 def test_a_photograph_at_an_angle_and_in_a_shadow_is_solved(solver):

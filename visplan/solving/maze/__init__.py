@@ -11,9 +11,10 @@ from visplan.common.errors import UserError
 from visplan.solving.maze import masks
 from visplan.solving.maze.attempts import attempts_at, has_loops
 from visplan.solving.maze.check import check_in_picture, checked_line
-from visplan.solving.maze.ends import End, find_ends
+from visplan.solving.maze.ends import End, EndsNotFoundError, find_ends
+from visplan.solving.maze.ink import without_desk
 from visplan.solving.maze.layout import Layout
-from visplan.solving.maze.masks import Mask
+from visplan.solving.maze.masks import Mask, Pixels
 from visplan.solving.maze.painting import with_line
 from visplan.solving.maze.reading import Reading, read_maze, read_without_outer_wall
 from visplan.solving.puzzle import Attempt
@@ -50,10 +51,13 @@ class Maze:
 
 
 def _may_lack_outer_wall(layout: Layout) -> bool:
-    """Returns whether a mark lies outside the corridors, and two openings do not explain that."""
-    if len(layout.openings) == 2:
+    """Returns whether the ends may lie in a corridor that runs along the picture's edge."""
+    outside = [mark for mark in layout.marks if not (mark & layout.corridors).any()]
+    if len(layout.marks) - len(outside) >= 2:
         return False
-    return any(not (mark & layout.corridors).any() for mark in layout.marks)
+    if len(layout.openings) == 2:
+        return any((masks.grown(mark, 2) & layout.walls).any() for mark in outside)
+    return bool(outside) or len(layout.openings) > 2
 
 
 def _is_surely_maze(layout: Layout) -> bool:
@@ -65,7 +69,22 @@ def _is_surely_maze(layout: Layout) -> bool:
 
 def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
     """Returns None if the picture shows no maze, and refuses a maze that has no answer."""
-    pixels = np.asarray(picture)
+    try:
+        maze = _maze_in(picture, np.asarray(picture), cell_px)
+    except EndsNotFoundError:
+        maze = _maze_on_sheet(picture, cell_px)
+        if not maze:
+            raise
+    return maze or _maze_on_sheet(picture, cell_px)
+
+
+def _maze_on_sheet(picture: Image.Image, cell_px: float | None) -> Maze | None:
+    """Reads a photograph again without the desk, which can pass for a wall around the sheet."""
+    pixels = without_desk(np.asarray(picture))
+    return None if pixels is None else _maze_in(picture, pixels, cell_px)
+
+
+def _maze_in(picture: Image.Image, pixels: Pixels, cell_px: float | None) -> Maze | None:
     reading = read_maze(pixels)
     if not reading or _may_lack_outer_wall(reading.layout):
         reading = read_without_outer_wall(pixels) or reading
@@ -76,7 +95,7 @@ def find_maze(picture: Image.Image, cell_px: float | None) -> Maze | None:
         raise UserError("It shows a maze in which a line is drawn already.")
     try:
         start, end = find_ends(layout)
-    except UserError:
+    except EndsNotFoundError:
         if not _is_surely_maze(layout):
             return None
         raise

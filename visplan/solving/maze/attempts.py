@@ -15,7 +15,7 @@ from visplan.solving.puzzle import Attempt
 
 _SHORTEST = "Draw the shortest path."
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 24
-_CELLS_IN_ALL_VIEWS = 24_000
+_CELLS_IN_ALL_VIEWS = 40_000
 _FEWEST_LOOPS, _MOST_LOOPS = 250, 8000  # of the editor's network
 
 
@@ -31,15 +31,16 @@ class _Way(NamedTuple):
 # A larger scale helps where corridors slant or curve. One slip can lose a long line altogether,
 # and then single views are better than a median, which needs most of them to be right.
 _WAYS = (
-    _Way("thin", 1, 3),
+    _Way("thin", 1.15, 1),
     _Way("thin", 1.3, 1),
-    _Way("thick", 1, 3),
-    _Way("thin", 1.4, 1),
+    _Way("thin", 1, 3),
+    _Way("thin", 1.6, 1),
+    _Way("thick", 1.4, 1),
     _Way("original", 1, 1),
+    _Way("thin", 1.45, 1),
+    _Way("thick", 1, 3),
     _Way("thin", 1.3, 3),
     _Way("thin", 0.85, 3),
-    _Way("thin", 1.5, 1),
-    _Way("thick", 1.25, 3),
 )
 # The cutter's views break ties differently, so a single one often does better than a median.
 _WAYS_WITH_LOOPS = (

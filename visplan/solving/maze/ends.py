@@ -12,8 +12,13 @@ from visplan.solving.maze.layout import Layout
 from visplan.solving.maze.masks import Mask, Point
 
 _AT_OPENING = 1.5  # pitches, within which a mark outside the maze points at an opening
+_FOLD = 0.05  # of the corridors
 _ROOM = 0.95  # corridors, as the radius of a disc that fits into a room
 _LARGE_ROOM = 3  # pitches
+
+
+class EndsNotFoundError(UserError):
+    """A maze has no two ends that would be more than a guess."""
 
 
 class End(NamedTuple):
@@ -23,13 +28,15 @@ class End(NamedTuple):
 
 
 def find_ends(layout: Layout) -> tuple[End, End]:
-    """Returns the two ends, or raises a UserError if they would be a guess."""
+    """Returns the two ends, or raises an EndsNotFoundError."""
     marked, unmarked = _marked_ends(layout.marks, layout)
     if len(marked) + len(unmarked) < 2:
         marked, unmarked = _marked_ends(layout.marks + layout.symbols, layout)
     if len(marked) == 2:
         return marked[0], marked[1]
 
+    if len(marked) + len(unmarked) > 2:
+        unmarked = [opening for opening in unmarked if not _is_fold(opening, layout)]
     ends = marked + [_at_opening(opening, layout) for opening in unmarked[:3]]
     if len(ends) == 1:
         centre = _at_centre(layout)
@@ -37,11 +44,17 @@ def find_ends(layout: Layout) -> tuple[End, End]:
             ends.append(centre)
     if len(ends) == 2:
         return ends[0], ends[1]
-    raise UserError(
+    raise EndsNotFoundError(
         "It shows a maze, but its two ends were not found: it has "
         f"{_counted(len(layout.openings), 'opening')} in the outer wall and "
         f"{_counted(len(marked), 'mark')}. Mark each end with a coloured dot."
     )
+
+
+def _is_fold(opening: Mask, layout: Layout) -> bool:
+    """Returns whether the opening only leads into a fold of the outer wall."""
+    behind = masks.connected_to(layout.corridors, opening)
+    return bool(np.count_nonzero(behind) < _FOLD * np.count_nonzero(layout.corridors))
 
 
 def _counted(count: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """Finding the ink that belongs to one maze, among a page's frames, text and surroundings."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 from visplan.solving.maze import masks
 from visplan.solving.maze.masks import Mask
 
+_OUTSIDE_RADIUS = 1.3  # pitches. The outside is where a disc of this radius can roll
 _MOST_FIGURES = 3
 _EMPTY_FRAME = 0.96  # the share of its convex hull that a frame's hole fills
-_NEIGHBOURING = 1.4  # pitches between walls that face each other, at the most
+_NEIGHBOURING = 1.6  # pitches between walls that face each other, at the most
 _SHORTEST_PART = 2.2  # pitches. An arrow or a letter beside the maze is shorter
 
 
@@ -38,6 +40,17 @@ def measure(walls: Mask, area: Mask) -> Scale:
     # The outer wall has only one side in that edge.
     outer_side = cv2.arcLength(masks.hull_points(area), closed=True)
     return Scale(max(1.0, corridor), max(1.0, wall * edge / (edge + outer_side)))
+
+
+def inside_of(walls: Mask, scale: Scale) -> Mask:
+    """Returns the walls with all that they enclose, although they have openings."""
+    radius = _OUTSIDE_RADIUS * scale.pitch
+    margin = math.ceil(radius) + 2
+    is_clear = ~masks.grown(np.pad(walls, margin), radius)
+    labels, _ = masks.labelled(is_clear)
+    outside = masks.grown(labels == labels[0, 0], radius)[margin:-margin, margin:-margin]
+    # The disc dips into an opening, and may part two halves that only the openings join.
+    return ~outside | walls
 
 
 def find_figures(lines: Mask) -> Iterator[Mask]:
@@ -78,13 +91,9 @@ def _is_frame(piece: Mask) -> bool:
     area = cv2.contourArea(hole)
     convex = cv2.convexHull(hole)
     is_plain = cv2.arcLength(hole, True) < 1.12 * cv2.arcLength(convex, True)
-    is_large = area > 0.6 * sum(map(cv2.contourArea, holes))
-    return is_plain and is_large and area > _EMPTY_FRAME * cv2.contourArea(convex)
-
-
-def _is_bent(piece: Mask, pitch: float) -> bool:
-    _, sides, _ = cv2.minAreaRect(masks.hull_points(piece))
-    return bool(min(sides) + 1 > 0.9 * pitch)
+    # A wall that closes in one of a maze's cells has a plain hole too.
+    is_large = area > 0.6 * np.count_nonzero(masks.hull(piece) & ~piece)
+    return bool(is_plain and is_large and area > _EMPTY_FRAME * cv2.contourArea(convex))
 
 
 def _with_neighbours(seed: Mask, lines: Mask) -> Mask:
@@ -100,11 +109,12 @@ def _with_neighbours(seed: Mask, lines: Mask) -> Mask:
 
         beside = masks.grown(figure, _NEIGHBOURING * pitch) & masks.rim(lines)
         contact = np.bincount(labels[beside], minlength=len(stats))
-        is_beside = (contact > 1.5 * pitch) & (extents > _SHORTEST_PART * pitch) & ~is_part
+        is_beside = (contact > 0.5 * pitch) & (extents > _SHORTEST_PART * pitch) & ~is_part
         for label in np.flatnonzero(is_beside):
             # A straight line beside the maze is a rule on the page, or the paper's edge.
             piece = labels == label
-            is_part[label] = (piece & area).any() or _is_bent(piece, pitch)
+            is_bent = masks.width_and_length(piece)[0] > 0.9 * pitch
+            is_part[label] = (piece & area).any() or is_bent
         is_part[0] = False
         larger: Mask = figure | is_part[labels]
         if not (larger & ~area).any():

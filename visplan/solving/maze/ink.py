@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from visplan.solving.maze.masks import Mask, Pixels, labelled, rim
+from visplan.solving.maze.masks import Mask, Pixels, grown, hull, labelled, pieces, rim, sides
 
 Floats = NDArray[np.float32]
 
 _FLAT_LEVELS, _FLAT_SHARE = 5, 0.5  # flat paper has this share of the light pixels in one colour
 _DEEPEST_SHADOW = 0.3  # of the paper's brightness. What is darker is ink, however large it is
+_SMALLEST_SHEET, _LARGEST_SHEET = 0.05, 0.6  # of the picture
 _FAINTEST_INK = 0.07  # of the paper's brightness
 _INK_LEVELS = 0.18, 0.28, 0.4, 0.52  # of the darkest ink nearby
 _COLOUR, _PALE_COLOUR = 0.24, 0.1  # distances from every mixture of paper and ink
@@ -42,6 +43,22 @@ def shaded_paper(pixels: Pixels, widest_ink: float) -> Pixels:
     paper = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
     brightest = np.quantile(np.asarray(paper)[::4, ::4], 0.95, axis=(0, 1))
     return np.asarray(np.maximum(paper, _DEEPEST_SHADOW * brightest), np.uint8)
+
+
+def without_desk(pixels: Pixels) -> Pixels | None:
+    """Returns the picture with blank paper in place of a dark desk, if a sheet lies on one."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    threshold, _ = cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)
+    is_light = np.asarray(grey) > threshold
+    if not is_light.any():
+        return None
+    sheet = hull(pieces(is_light, most=1)[0])
+    if not _SMALLEST_SHEET < sheet.mean() < _LARGEST_SHEET or is_light[~sheet].mean() > 0.5:
+        return None
+    desk = grown(~sheet, 0.005 * sides(sheet)[0])  # the sheet's edge is blurred
+    cleared = pixels.copy()
+    cleared[desk] = np.median(pixels[sheet & is_light], axis=0)
+    return cleared
 
 
 def find_ink(pixels: Pixels, paper: Pixels, reach: float, blur: float = 0) -> Ink:

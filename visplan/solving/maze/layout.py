@@ -1,6 +1,5 @@
 """A maze's inside, its corridors and its openings, and whether it is a maze at all."""
 
-import math
 from dataclasses import dataclass
 
 import cv2
@@ -8,17 +7,13 @@ import numpy as np
 from skimage.morphology import skeletonize
 
 from visplan.solving.maze import masks
-from visplan.solving.maze.figures import Scale, measure
+from visplan.solving.maze.decorations import specks_and_arrows, surroundings, symbols_in
+from visplan.solving.maze.figures import Scale, inside_of, measure
 from visplan.solving.maze.ink import Ink
+from visplan.solving.maze.marks import marks_and_lines, outline_of, runs_along_corridors
 from visplan.solving.maze.masks import Mask
 
-_OUTSIDE_RADIUS = 1.3  # pitches. The outside is where a disc of this radius can roll
 _CRACK = 0.14  # corridors, as a radius. A narrower gap in a wall is a flaw in the drawing
-_LARGEST_MARK = 4.5  # pitches
-_MOST_OBLONG_MARK = 2.6
-_MOST_MARKS = 8
-_SOLID_MARK = 0.8  # the share of its convex hull that it fills
-_MOST_SYMBOLS = 4
 _LEAST_WALLED = 0.7  # of the outline
 _LEAST_JOINED = 0.6  # of the corridors, in their three largest parts
 _LEAST_WINDING = 1.2  # the corridors' edge, over the way around them
@@ -54,14 +49,15 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     scale = measure(figure | (ink.lines & area), area)
     walls = figure | (ink.lines & area)
     colour = ink.colour & masks.grown(area, 2 * scale.pitch)
-    marks, coloured_lines = _marks_and_lines(colour, walls, scale)
-    is_drawn_on = _runs_along_corridors(coloured_lines & area, walls, scale)
+    marks, coloured_lines = marks_and_lines(colour, walls, scale)
+    is_drawn_on = runs_along_corridors(coloured_lines & area, walls, scale)
     if not is_drawn_on:
         walls |= coloured_lines & area
-    walls &= ~_specks_and_arrows(ink.lines | figure, area, scale)
+    walls &= ~specks_and_arrows(ink.lines | figure, area, scale)
+    walls &= ~surroundings(walls, scale)
     for mark in marks:
-        walls &= ~_outline_of(mark, walls, scale)
-    symbols = _symbols(walls & ~coloured_lines, scale)
+        walls &= ~outline_of(mark, walls, scale)
+    symbols = symbols_in(walls & ~coloured_lines, scale)
     # What shows between the arms of a × is part of a wall.
     for mark in marks:
         symbols = [symbol for symbol in symbols if not (symbol & masks.hull(mark)).any()]
@@ -73,7 +69,7 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     # The middle line of thickened walls runs across their cracks.
     if scale.wall < 0.6 * scale.corridor:
         walls |= skeletonize(masks.grown(walls, _CRACK * scale.corridor))
-    inside = _inside(walls, scale)
+    inside = inside_of(walls, scale)
     scale = measure(walls, inside)
     free = inside & masks.opened(~walls, _CRACK * scale.corridor)
     labels, stats = masks.labelled(free, connectivity=4)
@@ -100,93 +96,6 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     return Layout(
         walls, inside, corridors, openings, marks, symbols, is_drawn_on, scale, float(shares[0])
     )
-
-
-def _marks_and_lines(colour: Mask, walls: Mask, scale: Scale) -> tuple[list[Mask], Mask]:
-    least_area = max(0.03 * scale.corridor**2, 4)
-    figures = _words(colour, walls, least_area, scale)
-    if len(figures) > _MOST_MARKS:
-        # The highlights of shaded walls are in another colour too, but only marks stand clear.
-        clear = masks.connected_to(colour, ~masks.grown(walls, 0.3 * scale.corridor))
-        figures = _words(clear, walls, least_area, scale)
-    if len(figures) > _MOST_MARKS:
-        return [], colour
-    marks = []
-    lines = colour.copy()
-    for figure in figures:
-        short, long = masks.sides(figure)
-        if long <= min(_LARGEST_MARK * scale.pitch, _MOST_OBLONG_MARK * short):
-            marks.append(figure)
-            lines &= ~figure
-    return marks, lines
-
-
-def _words(colour: Mask, walls: Mask, least_area: float, scale: Scale) -> list[Mask]:
-    """Returns the largest coloured figures. A word's letters are one figure, and not two ends."""
-    joined = masks.grown(colour, 0.15 * scale.corridor) & ~masks.grown(walls, 1.5)
-    words = [piece & colour for piece in masks.pieces(joined | colour, most=2 * _MOST_MARKS)]
-    return [word for word in words if np.count_nonzero(word) >= least_area]
-
-
-def _runs_along_corridors(lines: Mask, walls: Mask, scale: Scale) -> bool:
-    """Returns whether coloured lines are someone's answer. Otherwise they are coloured walls."""
-    longest = masks.pieces(lines, most=1)
-    if not longest or masks.sides(longest[0])[1] < 2.5 * scale.pitch:
-        return False
-    # A wall has a whole corridor on each side, and an answer has half of one at the most.
-    # What only lines a wall's sides is its shading.
-    clearances = masks.distance_to(walls)[longest[0]] / scale.corridor
-    return bool(np.quantile(clearances, 0.8) < 0.62 and clearances.max() > 0.3)
-
-
-def _specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
-    """Returns the specks, and the small figures that stand partly outside, as in an opening."""
-    labels, stats = masks.labelled(lines)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
-    outside = np.bincount(labels[~area], minlength=len(stats))
-    is_loose = (4 * outside > stats[:, cv2.CC_STAT_AREA]) & (extents < 4 * scale.pitch)
-    is_loose |= extents < min(0.25 * scale.corridor, scale.wall)
-    is_loose[0] = False
-    loose: Mask = is_loose[labels]
-    return loose
-
-
-def _outline_of(mark: Mask, walls: Mask, scale: Scale) -> Mask:
-    """Returns the ink that lies wholly on a mark or around it, such as its border or a letter."""
-    area = masks.hull(mark)
-    ink = walls & ~masks.connected_to(walls, ~masks.grown(area, 0.15 * scale.pitch))
-    if not ink.any():
-        return ink
-    is_solid = (mark | ink)[area].mean() > _SOLID_MARK
-    is_border = masks.hull(ink)[mark].mean() > _SOLID_MARK
-    return ink if is_solid or is_border else np.zeros_like(ink)
-
-
-def _symbols(walls: Mask, scale: Scale) -> list[Mask]:
-    """Returns the dots, letters and words that stand in a corridor, in the walls' own ink."""
-    labels, stats = masks.labelled(walls)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
-    is_small = (extents > 0) & (extents < 0.95 * scale.corridor)
-    if not is_small.any():
-        return []
-    small: Mask = is_small[labels]
-    # A pillar has a whole corridor on each side.
-    from_walls = masks.distance_to(walls & ~small)
-    words = masks.pieces(masks.grown(small, 0.12 * scale.corridor), most=_MOST_SYMBOLS + 1)
-    if len(words) > _MOST_SYMBOLS:
-        return []
-    figures = [word & small for word in words]
-    return [each for each in figures if from_walls[each].min() < 0.5 * scale.corridor]
-
-
-def _inside(walls: Mask, scale: Scale) -> Mask:
-    radius = _OUTSIDE_RADIUS * scale.pitch
-    margin = math.ceil(radius) + 2
-    is_clear = ~masks.grown(np.pad(walls, margin), radius)
-    labels, _ = masks.labelled(is_clear)
-    outside = masks.grown(labels == labels[0, 0], radius)[margin:-margin, margin:-margin]
-    # The disc dips into an opening, and may part two halves that only the openings join.
-    return ~outside | walls
 
 
 def _has_corridors(walls: Mask, inside: Mask, corridors: Mask, scale: Scale) -> bool:

@@ -39,6 +39,12 @@ def labelled(mask: Mask, connectivity: int = 8) -> tuple[NDArray[np.int32], NDAr
     return np.asarray(labels, np.int32), np.asarray(stats, np.int32)
 
 
+def shares_in(labels: NDArray[np.int32], mask: Mask) -> NDArray[np.float64]:
+    """Returns the share of each labelled piece that lies in the mask."""
+    areas = np.bincount(labels.ravel())
+    return np.bincount(labels[mask], minlength=len(areas)) / np.maximum(areas, 1)
+
+
 def pieces(mask: Mask, least_area: float = 1, most: int = 12) -> list[Mask]:
     """Returns the largest connected pieces, with the largest first."""
     labels, stats = labelled(mask)
@@ -101,6 +107,12 @@ def sides(mask: Mask) -> tuple[int, int]:
     """Returns the shorter and the longer side of the mask's bounding box."""
     _, _, width, height = cv2.boundingRect(mask.astype(np.uint8))
     return min(width, height), max(width, height)
+
+
+def width_and_length(mask: Mask) -> tuple[float, float]:
+    """Returns the sides of the smallest rectangle around the mask, which may lie at a slant."""
+    _, sides, _ = cv2.minAreaRect(hull_points(mask))
+    return min(sides) + 1, max(sides) + 1
 
 
 def centre(mask: Mask) -> Point:

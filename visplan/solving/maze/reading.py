@@ -21,7 +21,7 @@ _FINEST_PITCH = 5  # px, below which a page is not shrunk
 _CLOSE_UP_PITCH, _CLOSE_UP_WALL = 30, 2  # px. A maze is shrunk until it reaches either
 _WORKING_PITCH = 16  # px, at the least. A smaller maze is enlarged, pixel by pixel
 _MARGIN = 2  # pitches
-_FEWEST_CELLS_ON_A_PAGE = 22
+_FEWEST_CELLS_ON_A_PAGE = 18
 _THIN, _THICKEST_LIGHT = 0.55, 1.4  # walls' widths, in corridors
 
 
@@ -49,12 +49,13 @@ def read_maze(pixels: Pixels) -> Reading | None:
 
 
 def read_without_outer_wall(pixels: Pixels) -> Reading | None:
-    """Returns a maze of dark blocks that fills the picture, if it has two coloured marks."""
+    """Returns a maze that fills the picture, if it has two coloured marks."""
     if flat_paper(pixels) is None:
         return None
     brightness = pixels.sum(axis=2)
     is_dark = 2 * brightness < brightness.max() + brightness.min()
-    if not (is_dark[[0, -1]].any() or is_dark[:, [0, -1]].any()):
+    sides = [side.any() for side in (is_dark[0], is_dark[-1], is_dark[:, 0], is_dark[:, -1])]
+    if not any(sides):
         return None
 
     width = max(1, min(pixels.shape[:2]) // 20)
@@ -63,8 +64,9 @@ def read_without_outer_wall(pixels: Pixels) -> Reading | None:
     reading = _read(np.asarray(framed, np.uint8), is_inverted=False)
     if not reading or len(reading.layout.marks) != 2:
         return None
-    # Thin lines and two coloured shapes are as likely a chart or a drawing.
-    if reading.layout.scale.wall < _THIN * reading.layout.scale.corridor:
+    # Thin lines and two coloured shapes may be a chart or a drawing.
+    is_thin = reading.layout.scale.wall < _THIN * reading.layout.scale.corridor
+    if is_thin and not (sum(sides) >= 3 and masks.is_upright(is_dark)):
         return None
     shift = np.array([(1, 0, width), (0, 1, width), (0, 0, 1)])
     return reading._replace(view=View(reading.view.matrix @ shift, reading.view.size))

@@ -11,7 +11,8 @@ from visplan.solving.maze.masks import Pixels
 
 Points = NDArray[np.float64]
 
-_FOUR_SIDED = 0.92  # the share of a convex hull that its four corners span
+_FOUR_SIDED = 0.92  # the share of the four-sided figure around it that an outline fills
+_LEVEL = 0.6  # of an outline. Two sides of a photographed maze may be level by chance
 _SKEWED = 0.02  # of the maze's side. With less, straightening would only blur it
 
 
@@ -57,15 +58,25 @@ class View:
 
 
 def _corners(outline: Points) -> Points | None:
-    """Returns the four corners, clockwise from the top left, if the outline has four."""
+    """Returns the four corners, clockwise from the top left, if the outline has four and slants."""
     convex = cv2.convexHull(outline.astype(np.float32))
-    corners = cv2.approxPolyDP(convex, 0.03 * cv2.arcLength(convex, True), True)
-    if len(corners) != 4 or cv2.contourArea(corners) < _FOUR_SIDED * cv2.contourArea(convex):
+    if len(convex) < 4 or _is_level(np.asarray(convex, np.float64)[:, 0]):
         return None
-    points = np.asarray(corners, np.float64)[:, 0]
+    # These sides touch the outline, so a notch at a corner does not tilt them.
+    corners = cv2.approxPolyN(convex, 4)
+    if cv2.contourArea(convex) < _FOUR_SIDED * cv2.contourArea(corners):
+        return None
+    points = np.asarray(corners, np.float64).reshape(4, 2)
     across, down = (points - points.mean(axis=0)).T
     clockwise = points[np.argsort(np.arctan2(down, across))]
     return np.roll(clockwise, -clockwise.sum(axis=1).argmin(), axis=0)
+
+
+def _is_level(polygon: Points) -> bool:
+    """Returns whether most of its edge runs along the rows and the columns."""
+    steps = np.abs(polygon - np.roll(polygon, 1, axis=0))
+    lengths = steps.max(axis=1)
+    return bool(lengths[steps.min(axis=1) < 0.01 * lengths].sum() > _LEVEL * lengths.sum())
 
 
 def _warped(
