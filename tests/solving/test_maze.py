@@ -282,6 +282,22 @@ def test_the_desk_around_a_small_sheet_is_no_wall():
     assert ends_in(Image.fromarray(pixels)) == pytest.approx(expected, abs=10)
 
 
+def test_a_banner_below_a_maze_is_no_part_of_it():
+    picture = line_maze()
+    ImageDraw.Draw(picture).rectangle((0, 240, 271, 271), "black")
+    assert ends_in(picture) == pytest.approx(ends_in(line_maze()), abs=3)
+
+
+def test_two_large_dots_in_the_walls_ink_are_the_ends():
+    picture = line_maze()
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((59, 59, 211, 211), outline="black", width=3)
+    draw.rectangle((152, 122, 208, 178), "white")
+    draw.circle((75, 105), 9, "black")
+    draw.circle((180, 150), 14, "black")
+    assert ends_in(picture) == pytest.approx(np.array([(75, 105), (180, 150)]), abs=3)
+
+
 def test_slanted_strokes_of_colour_are_no_marks():
     picture = block_maze(CLOSED, 30)
     for place, colour in ((1, 5), "red"), ((9, 5), "green"):

@@ -10,6 +10,7 @@ from visplan.solving.maze.masks import Mask
 _MOST_SYMBOLS = 4
 _LARGEST_DRAWING = 0.4  # of the maze's longer side
 _MOST_AROUND = 0.25  # of the ink's edge
+_ROUND_DOT = 0.7  # the share of its enclosing circle that it fills
 _IN_BLOTS = 0.3  # of a drawing's ink
 
 
@@ -59,13 +60,25 @@ def symbols_in(walls: Mask, scale: Scale) -> list[Mask]:
     labels, stats = masks.labelled(walls)
     extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
     is_small = (extents > 0) & (extents < 0.95 * scale.corridor)
+    # A dot may be as wide as a corridor.
+    is_solid = masks.shares_in(labels, masks.opened(walls, 1.5 * scale.wall)) > 0.8
+    is_small |= is_solid & (extents > 0) & (extents < 1.5 * scale.pitch)
     if not is_small.any():
         return []
     small: Mask = is_small[labels]
-    # A pillar has a whole corridor on each side.
     from_walls = masks.distance_to(walls & ~small)
     words = masks.pieces(masks.grown(small, 0.12 * scale.corridor), most=_MOST_SYMBOLS + 1)
     if len(words) > _MOST_SYMBOLS:
         return []
     figures = [word & small for word in words]
-    return [each for each in figures if from_walls[each].min() < 0.5 * scale.corridor]
+    # A pillar has a whole corridor on each side, and is as thick as a wall.
+    return [
+        each
+        for each in figures
+        if from_walls[each].min() < 0.5 * scale.corridor or _is_dot(each, scale)
+    ]
+
+
+def _is_dot(figure: Mask, scale: Scale) -> bool:
+    outline = masks.hull(figure)
+    return masks.sides(outline)[0] > 3 * scale.wall and masks.is_round(outline, _ROUND_DOT)

@@ -13,6 +13,7 @@ from visplan.solving.maze.masks import Mask
 _OUTSIDE_RADIUS = 1.3  # pitches. The outside is where a disc of this radius can roll
 _MOST_FIGURES = 3
 _EMPTY_FRAME = 0.96  # the share of its convex hull that a frame's hole fills
+_SOLID = 0.85  # the share of its rectangle that a piece fills
 _NEIGHBOURING = 1.6  # pitches between walls that face each other, at the most
 _SHORTEST_PART = 2.2  # pitches. An arrow or a letter beside the maze is shorter
 
@@ -96,6 +97,12 @@ def _is_frame(piece: Mask) -> bool:
     return bool(is_plain and is_large and area > _EMPTY_FRAME * cv2.contourArea(convex))
 
 
+def _is_bent(piece: Mask, pitch: float) -> bool:
+    """Returns False for a rule on the page, the paper's edge or a solid banner."""
+    width, length = masks.width_and_length(piece)
+    return width > 0.9 * pitch and np.count_nonzero(piece) < _SOLID * width * length
+
+
 def _with_neighbours(seed: Mask, lines: Mask) -> Mask:
     """Adds the lines that run beside these. Two openings cut a maze's walls into two pieces."""
     labels, stats = masks.labelled(lines)
@@ -111,10 +118,8 @@ def _with_neighbours(seed: Mask, lines: Mask) -> Mask:
         contact = np.bincount(labels[beside], minlength=len(stats))
         is_beside = (contact > 0.5 * pitch) & (extents > _SHORTEST_PART * pitch) & ~is_part
         for label in np.flatnonzero(is_beside):
-            # A straight line beside the maze is a rule on the page, or the paper's edge.
             piece = labels == label
-            is_bent = masks.width_and_length(piece)[0] > 0.9 * pitch
-            is_part[label] = (piece & area).any() or is_bent
+            is_part[label] = (piece & area).any() or _is_bent(piece, pitch)
         is_part[0] = False
         larger: Mask = figure | is_part[labels]
         if not (larger & ~area).any():

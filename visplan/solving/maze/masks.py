@@ -77,9 +77,9 @@ def is_upright(mask: Mask) -> bool:
     return bool(np.count_nonzero(corners) < 0.3 * np.count_nonzero(steps))
 
 
-def is_round(mask: Mask) -> bool:
+def is_round(mask: Mask, least_share: float = _ROUND) -> bool:
     _, radius = cv2.minEnclosingCircle(hull_points(mask))
-    return bool(np.count_nonzero(mask) > _ROUND * np.pi * radius**2)
+    return bool(np.count_nonzero(mask) > least_share * np.pi * radius**2)
 
 
 def edge_length(mask: Mask) -> float:
