@@ -15,7 +15,7 @@ from visplan.solving.puzzle import Attempt
 
 _SHORTEST = "Draw the shortest path."
 _FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 3, 24
-_CELLS_IN_ALL_VIEWS = 40_000
+_CELLS_IN_ALL_VIEWS = 60_000
 _FEWEST_LOOPS, _MOST_LOOPS = 250, 8000  # of the editor's network
 
 
@@ -33,8 +33,8 @@ class _Way(NamedTuple):
 _WAYS = (
     _Way("thin", 1.15, 1),
     _Way("thin", 1.3, 1),
-    _Way("thin", 1, 3),
     _Way("thin", 1.6, 1),
+    _Way("thin", 1, 3),
     _Way("thick", 1.4, 1),
     _Way("original", 1, 1),
     _Way("thin", 1.45, 1),
