@@ -298,6 +298,24 @@ def test_two_large_dots_in_the_walls_ink_are_the_ends():
     assert ends_in(picture) == pytest.approx(np.array([(75, 105), (180, 150)]), abs=3)
 
 
+def test_the_answer_in_a_very_small_maze_is_no_mark():
+    rows = ["#g###", "#g..#", "#g###", "#ggg#", "#.#g#", "###g#"]
+    colours = {"#": (0, 0, 0), ".": (255, 255, 255), "g": (0, 128, 0)}
+    blocks = np.array([[colours[letter] for letter in row] for row in rows], np.uint8)
+    picture = Image.fromarray(blocks.repeat(30, axis=0).repeat(30, axis=1))
+    with pytest.raises(UserError, match="drawn already"):
+        find_maze(ImageOps.expand(picture, MARGIN, "white"), None)
+
+
+def test_a_coloured_speck_is_no_wall():
+    picture = block_maze(block=30)
+    x, y = middle(3, 2, 30)
+    ImageDraw.Draw(picture).rectangle((x, y, x + 2, y + 2), "red")
+    assert np.array_equal(
+        find_maze(picture, None).corridors, find_maze(block_maze(block=30), None).corridors
+    )
+
+
 def test_slanted_strokes_of_colour_are_no_marks():
     picture = block_maze(CLOSED, 30)
     for place, colour in ((1, 5), "red"), ((9, 5), "green"):

@@ -14,6 +14,7 @@ from visplan.solving.maze.marks import marks_and_lines, outline_of, runs_along_c
 from visplan.solving.maze.masks import Mask
 
 _CRACK = 0.14  # corridors, as a radius. A narrower gap in a wall is a flaw in the drawing
+_LARGEST_MARK = 0.3  # of the corridors
 _LEAST_WALLED = 0.7  # of the outline
 _LEAST_JOINED = 0.6  # of the corridors, in their three largest parts
 _LEAST_WINDING = 1.2  # the corridors' edge, over the way around them
@@ -53,7 +54,7 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     is_drawn_on = runs_along_corridors(coloured_lines & area, walls, scale)
     if not is_drawn_on:
         walls |= coloured_lines & area
-    walls &= ~specks_and_arrows(ink.lines | figure, area, scale)
+    walls &= ~specks_and_arrows(ink.lines | walls, area, scale)
     walls &= ~surroundings(walls, scale)
     for mark in marks:
         walls &= ~outline_of(mark, walls, scale)
@@ -92,6 +93,8 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
         or not _has_corridors(walls, inside, corridors, scale)
     ):
         return None
+    # In a very small maze, a whole answer is no longer than a mark may be.
+    is_drawn_on |= any(mark[corridors].mean() > _LARGEST_MARK for mark in marks)
     openings = [piece & gaps for piece in masks.pieces(masks.grown(gaps, 1.5), most=40)]
     return Layout(
         walls, inside, corridors, openings, marks, symbols, is_drawn_on, scale, float(shares[0])
