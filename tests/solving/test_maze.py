@@ -316,6 +316,20 @@ def test_a_coloured_speck_is_no_wall():
     )
 
 
+@pytest.mark.parametrize(("x", "wall_y"), [(135, 120), (75, 90)])
+def test_a_wall_goes_on_under_a_dot_that_overlaps_it(x, wall_y):
+    picture = line_maze()
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((59, 59, 211, 211), outline="black", width=3)
+    draw.circle((195, 195), 8, "green")
+    draw.circle((x, wall_y - 7), 11, "red")
+    maze = find_maze(picture, None)
+    places = np.array([[(x, wall_y - 7), (x, wall_y)]], float)
+    middle_of_dot, on_wall = cv2.perspectiveTransform(places, maze.reading.view.matrix)[0].round()
+    assert maze.corridors[int(middle_of_dot[1]), int(middle_of_dot[0])]
+    assert not maze.corridors[int(on_wall[1]), int(on_wall[0])]
+
+
 def test_slanted_strokes_of_colour_are_no_marks():
     picture = block_maze(CLOSED, 30)
     for place, colour in ((1, 5), "red"), ((9, 5), "green"):

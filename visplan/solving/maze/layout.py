@@ -10,7 +10,12 @@ from visplan.solving.maze import masks
 from visplan.solving.maze.decorations import specks_and_arrows, surroundings, symbols_in
 from visplan.solving.maze.figures import Scale, inside_of, measure
 from visplan.solving.maze.ink import Ink
-from visplan.solving.maze.marks import marks_and_lines, outline_of, runs_along_corridors
+from visplan.solving.maze.marks import (
+    marks_and_lines,
+    outline_of,
+    runs_along_corridors,
+    walls_under,
+)
 from visplan.solving.maze.masks import Mask
 
 _CRACK = 0.14  # corridors, as a radius. A narrower gap in a wall is a flaw in the drawing
@@ -57,6 +62,7 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     walls &= ~specks_and_arrows(ink.lines | walls, area, scale)
     walls &= ~surroundings(walls, scale)
     for mark in marks:
+        walls |= walls_under(mark, walls, scale)
         walls &= ~outline_of(mark, walls, scale)
     symbols = symbols_in(walls & ~coloured_lines, scale)
     # What shows between the arms of a × is part of a wall.

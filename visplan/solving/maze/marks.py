@@ -1,5 +1,8 @@
 """What is drawn on a maze in another colour: the marks at its ends, or someone's answer."""
 
+import math
+from itertools import combinations
+
 import numpy as np
 
 from visplan.solving.maze import masks
@@ -9,6 +12,7 @@ from visplan.solving.maze.masks import Mask
 _LARGEST_MARK = 4.5  # pitches
 _MOST_OBLONG_MARK = 2.6
 _MOST_MARKS = 8
+_NARROWEST_DOOR = 0.95  # corridors
 _SOLID_MARK = 0.8  # the share of its convex hull that it fills
 
 
@@ -58,3 +62,20 @@ def outline_of(mark: Mask, walls: Mask, scale: Scale) -> Mask:
     is_solid = (mark | ink)[area].mean() > _SOLID_MARK
     is_border = masks.hull(ink)[mark].mean() > _SOLID_MARK
     return ink if is_solid or is_border else np.zeros_like(ink)
+
+
+def walls_under(mark: Mask, walls: Mask, scale: Scale) -> Mask:
+    """Returns the walls that go in at one side of a mark and come out too soon for a door."""
+    hidden = np.zeros_like(walls)
+    area = masks.grown(mark, 2)
+    contacts = masks.pieces(walls & area)
+    tips = [masks.centre(each) for each in contacts if masks.sides(each)[1] < 0.5 * scale.corridor]
+    x, y = masks.centre(mark)
+    for first, second in combinations(tips, 2):
+        middle = masks.stroke(walls.shape, first, second, 1)
+        wall = masks.grown(middle, 1)
+        is_short = math.dist(first, second) < _NARROWEST_DOOR * scale.corridor
+        # A small mark may touch a corridor's two sides, and a line between those halves it.
+        if is_short and area[middle].all() and not wall[y, x]:
+            hidden |= wall
+    return hidden
