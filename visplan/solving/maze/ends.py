@@ -123,7 +123,10 @@ def _at_opening(opening: Mask, layout: Layout) -> End:
     behind = masks.connected_to(layout.corridors & (from_opening <= depth + corridor), opening)
     clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1))
     rows, columns = np.nonzero(behind)
-    best = np.argmax(clearance[behind] - 0.25 * np.hypot(columns - middle[0], rows - middle[1]))
+    # A junction to one side has more room, but a line that went there would have to turn back.
+    inward = from_opening[behind]
+    aside = np.hypot(columns - middle[0], rows - middle[1]) - inward
+    best = np.argmax(clearance[behind] - 0.25 * inward - aside)
     point = int(columns[best]), int(rows[best])
 
     outside = masks.nearest(~masks.grown(layout.inside, 0.25 * corridor), middle)

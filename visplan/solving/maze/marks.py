@@ -1,7 +1,7 @@
 """What is drawn on a maze in another colour: the marks at its ends, or someone's answer."""
 
 import math
-from itertools import combinations
+from itertools import product
 
 import numpy as np
 
@@ -71,7 +71,8 @@ def walls_under(mark: Mask, walls: Mask, scale: Scale) -> Mask:
     contacts = masks.pieces(walls & area)
     tips = [masks.centre(each) for each in contacts if masks.sides(each)[1] < 0.5 * scale.corridor]
     x, y = masks.centre(mark)
-    for first, second in combinations(tips, 2):
+    for first, contact in product(tips, contacts):
+        second = masks.nearest(contact, first)
         middle = masks.stroke(walls.shape, first, second, 1)
         wall = masks.grown(middle, 1)
         is_short = math.dist(first, second) < _NARROWEST_DOOR * scale.corridor
