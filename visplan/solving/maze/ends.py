@@ -122,11 +122,12 @@ def _at_opening(opening: Mask, layout: Layout) -> End:
     from_opening = masks.distance_to(opening)
     behind = masks.connected_to(layout.corridors & (from_opening <= depth + corridor), opening)
     clearance = masks.distance_to(~layout.corridors | (from_opening <= depth - 1))
-    rows, columns = np.nonzero(behind)
+    is_clear = behind & (clearance >= 0.5 * clearance[behind].max())
+    rows, columns = np.nonzero(is_clear)
     # A junction to one side has more room, but a line that went there would have to turn back.
-    inward = from_opening[behind]
+    inward = from_opening[is_clear]
     aside = np.hypot(columns - middle[0], rows - middle[1]) - inward
-    best = np.argmax(clearance[behind] - 0.25 * inward - aside)
+    best = np.argmax(clearance[is_clear] - 0.25 * inward - aside)
     point = int(columns[best]), int(rows[best])
 
     outside = masks.nearest(~masks.grown(layout.inside, 0.25 * corridor), middle)
