@@ -17,7 +17,7 @@ _IN_BLOTS = 0.3  # of a drawing's ink
 def specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
     """Returns the specks, and the small figures that stand partly outside, as in an opening."""
     labels, stats = masks.labelled(lines)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    extents = masks.extents(stats)
     outside = np.bincount(labels[~area], minlength=len(stats))
     is_loose = (4 * outside > stats[:, cv2.CC_STAT_AREA]) & (extents < 4 * scale.pitch)
     is_loose |= extents < min(0.25 * scale.corridor, scale.wall)
@@ -29,7 +29,7 @@ def specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
 def surroundings(walls: Mask, scale: Scale) -> Mask:
     """Returns the captions and drawings beside the outer wall, as a worksheet has at its ends."""
     labels, stats = masks.labelled(walls)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    extents = masks.extents(stats)
     is_small = (extents > 0) & (extents < _LARGEST_DRAWING * masks.sides(walls)[1])
     small: Mask = is_small[labels]
     if not small.any() or not (walls & ~small).any():
@@ -58,7 +58,7 @@ def _blots(ink: Mask, scale: Scale) -> Mask:
 def symbols_in(walls: Mask, scale: Scale) -> list[Mask]:
     """Returns the dots, letters and words that stand in a corridor, in the walls' own ink."""
     labels, stats = masks.labelled(walls)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    extents = masks.extents(stats)
     is_small = (extents > 0) & (extents < 0.95 * scale.corridor)
     # A dot may be as wide as a corridor.
     is_solid = masks.shares_in(labels, masks.opened(walls, 1.5 * scale.wall)) > 0.8

@@ -100,13 +100,13 @@ def _is_frame(piece: Mask) -> bool:
 def _is_bent(piece: Mask, pitch: float) -> bool:
     """Returns False for a rule on the page, the paper's edge or a solid banner."""
     width, length = masks.width_and_length(piece)
-    return width > 0.9 * pitch and np.count_nonzero(piece) < _SOLID * width * length
+    return bool(width > 0.9 * pitch and np.count_nonzero(piece) < _SOLID * width * length)
 
 
 def _with_neighbours(seed: Mask, lines: Mask) -> Mask:
     """Adds the lines that run beside these. Two openings cut a maze's walls into two pieces."""
     labels, stats = masks.labelled(lines)
-    extents = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    extents = masks.extents(stats)
     figure = seed
     for _ in range(6):
         area = masks.hull(figure)

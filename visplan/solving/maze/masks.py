@@ -39,6 +39,11 @@ def labelled(mask: Mask, connectivity: int = 8) -> tuple[NDArray[np.int32], NDAr
     return np.asarray(labels, np.int32), np.asarray(stats, np.int32)
 
 
+def extents(stats: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Returns the longer side of each labelled piece's bounding box."""
+    return np.asarray(stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1), np.int32)
+
+
 def shares_in(labels: NDArray[np.int32], mask: Mask) -> NDArray[np.float64]:
     """Returns the share of each labelled piece that lies in the mask."""
     areas = np.bincount(labels.ravel())
