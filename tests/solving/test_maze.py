@@ -90,10 +90,10 @@ def ends_in(picture):
     return in_picture[np.argsort(in_picture[:, 1])]
 
 
-def line_maze(rows=ROWS, margin=60):
+def line_maze(margin=60):
     """Returns the maze with thin walls. The block at x, y lies at margin + 15 * (x, y)."""
-    picture = Image.new("RGB", (2 * margin + 15 * (len(rows) - 1) + 1,) * 2, "white")
-    for y, x in np.argwhere([[letter == "#" for letter in row] for row in rows]):
+    picture = Image.new("RGB", (2 * margin + 15 * (len(WALLS) - 1) + 1,) * 2, "white")
+    for y, x in np.argwhere(WALLS):
         if (x + y) % 2:
             reach = np.array((15, 0) if x % 2 else (0, 15))
             centre = margin + 15 * np.array((x, y))

@@ -1,6 +1,5 @@
 """What has the walls' own ink and is no wall: specks, arrows, letters and drawings."""
 
-import cv2
 import numpy as np
 
 from visplan.solving.maze import masks
@@ -18,8 +17,7 @@ def specks_and_arrows(lines: Mask, area: Mask, scale: Scale) -> Mask:
     """Returns the specks, and the small figures that stand partly outside, as in an opening."""
     labels, stats = masks.labelled(lines)
     extents = masks.extents(stats)
-    outside = np.bincount(labels[~area], minlength=len(stats))
-    is_loose = (4 * outside > stats[:, cv2.CC_STAT_AREA]) & (extents < 4 * scale.pitch)
+    is_loose = (masks.shares_in(labels, ~area) > 0.25) & (extents < 4 * scale.pitch)
     is_loose |= extents < min(0.25 * scale.corridor, scale.wall)
     is_loose[0] = False
     loose: Mask = is_loose[labels]

@@ -19,7 +19,7 @@ from visplan.solving.maze.marks import (
 from visplan.solving.maze.masks import Mask
 
 _CRACK = 0.14  # corridors, as a radius. A narrower gap in a wall is a flaw in the drawing
-_LARGEST_MARK = 0.3  # of the corridors
+_MOST_UNDER_A_MARK = 0.3  # of the corridors
 _LEAST_WALLED = 0.7  # of the outline
 _LEAST_JOINED = 0.6  # of the corridors, in their three largest parts
 _LEAST_WINDING = 1.2  # the corridors' edge, over the way around them
@@ -52,8 +52,8 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     The masks need a margin of two pitches around the figure.
     """
     area = masks.hull(figure)
-    scale = measure(figure | (ink.lines & area), area)
     walls = figure | (ink.lines & area)
+    scale = measure(walls, area)
     colour = ink.colour & masks.grown(area, 2 * scale.pitch)
     marks, coloured_lines = marks_and_lines(colour, walls, scale)
     is_drawn_on = runs_along_corridors(coloured_lines & area, walls, scale)
@@ -100,7 +100,7 @@ def read_layout(figure: Mask, ink: Ink) -> Layout | None:
     ):
         return None
     # In a very small maze, a whole answer is no longer than a mark may be.
-    is_drawn_on |= any(mark[corridors].mean() > _LARGEST_MARK for mark in marks)
+    is_drawn_on |= any(mark[corridors].mean() > _MOST_UNDER_A_MARK for mark in marks)
     openings = [piece & gaps for piece in masks.pieces(masks.grown(gaps, 1.5), most=40)]
     return Layout(
         walls, inside, corridors, openings, marks, symbols, is_drawn_on, scale, float(shares[0])
